@@ -1,0 +1,242 @@
+"""What every pose data set shares: a cached ArrayRecord build that follows its source files."""
+
+import abc
+
+import dataclasses
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from datasets_tfds.features import features, to_example, to_record
+from jaxpose.errors import UserError
+from jaxpose.formats.files import read_bytes
+from jaxpose.formats.record import Record, Split
+from jaxpose.keypoints.skeleton import Skeleton
+from jaxpose.modalities import MODALITIES
+
+RECORDS_PER_SHARD = 512
+_SPLIT_ALIASES = {"val": "validation", "valid": "validation"}
+
+
+class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration=True):
+    """Shard-based, because TFDS's generator builds spill through TensorFlow past about 1 GiB.
+
+    The config's name is a fingerprint of the source files and the settings, so that a change in
+    either gives a fresh build.
+    """
+
+    VERSION = tfds.core.Version("1.0.0")  # of the stored layout
+    SPLITS: ClassVar[tuple[str, ...]]
+    DESCRIPTION: ClassVar[str]
+    CITATION: ClassVar[str | None] = None
+    NEEDS_ROOT: ClassVar[bool] = True
+    SPLIT_BY_LIGHTING: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        *,
+        root: str | Path | None = None,
+        splits: Sequence[str] | None = None,
+        progress: Callable[[int, int], None] = lambda done, total: None,
+        **kwargs: Any,
+    ) -> None:
+        """`root` is the publisher's folder; `splits` defaults to those whose labels are in it."""
+        self.root = self.checked_root(root)
+        if splits is None:
+            found = [s for s in self.SPLITS if self.root and self.sources(self.root, s)[0].exists()]
+            splits = found or self.SPLITS
+        self.splits = [self.split_named(name) for name in splits]
+        self.progress = progress
+        kwargs["config"] = tfds.core.BuilderConfig(name=self._fingerprint(), version=self.VERSION)
+        super().__init__(**kwargs | {"file_format": "array_record"})
+
+    @classmethod
+    @abc.abstractmethod
+    def sources(cls, root: Path, split: str) -> list[Path]:
+        """The files and image folders that a split is made of, with its labels first."""
+
+    @classmethod
+    @abc.abstractmethod
+    def read(cls, root: Path | None, split: str) -> Split:
+        """A split's labels, without reading any image."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Whatever shapes the records besides the files."""
+        return {}
+
+    def fetch(self, dl_manager: tfds.download.DownloadManager) -> Path | None:
+        """The root to build from."""
+        return self.root
+
+    def complete(self, record: Record) -> Record:
+        """The record with its images read and checked."""
+        loaded = {
+            modality: dataclasses.replace(frame, image=read_bytes(frame.path))
+            if frame.path
+            else frame
+            for modality, frame in record.items()
+        }
+        for frame in loaded.values():
+            frame.pixels()
+        return loaded
+
+    def describe(self, split: Split) -> dict[str, Any]:
+        """Facts to keep beside a split's records."""
+        return {}
+
+    @classmethod
+    def checked_root(cls, root: str | Path | None) -> Path | None:
+        if not root:
+            if cls.NEEDS_ROOT:
+                raise UserError(f"{cls.name} cannot be downloaded: give its folder as the root.")
+            return None
+        path = Path(root).expanduser()
+        if not path.is_dir():
+            raise UserError(
+                f"{path}: no such folder. Give the folder that holds {cls.name}'s files."
+            )
+        return path
+
+    @classmethod
+    def split_named(cls, name: str | None) -> str:
+        """Without a name: the validation split, else the test split."""
+        if name is None:
+            return "validation" if "validation" in cls.SPLITS else "test"
+        if (split := _SPLIT_ALIASES.get(name, name)) not in cls.SPLITS:
+            raise UserError(f"{cls.name} has no split {name!r}, only {', '.join(cls.SPLITS)}.")
+        return split
+
+    def stored(self, split: str) -> Split:
+        """A built split, whose records are read as they are asked for."""
+        skeleton = Skeleton.from_json(self.facts(split)["skeleton"])
+        return Split(skeleton=skeleton, records=_StoredRecords(self.data_dir, split))
+
+    def facts(self, split: str) -> dict[str, Any]:
+        """`skeleton`, `people` (a record and a person for each pose), `labels` (a hash) and more."""
+        metadata: Any = self.info.metadata
+        return metadata[split]
+
+    def download_and_prepare(self, **kwargs: Any) -> None:
+        config = kwargs.pop("download_config", None) or tfds.download.DownloadConfig()
+        super().download_and_prepare(
+            download_config=config.replace(try_download_gcs=False), **kwargs
+        )
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        return _LocalInfo(
+            builder=self,
+            description=self.DESCRIPTION,
+            citation=self.CITATION,
+            features=features(MODALITIES),
+            metadata=tfds.core.MetadataDict(),
+        )
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.splits, self.settings)).encode())
+        root = self.root
+        for path in (
+            (path for split in self.splits for path in self.sources(root, split)) if root else ()
+        ):
+            if not path.exists():
+                raise UserError(f"{path} is missing. {self.DESCRIPTION}")
+            files = (
+                [
+                    folder / name
+                    for folder, _, names in path.walk(follow_symlinks=True)
+                    for name in names
+                ]
+                if path.is_dir()
+                else [path]
+            )
+            for file in sorted(file for file in files if file.exists()):
+                # The change time too, as tools that copy files often keep the modification time.
+                status = file.stat()
+                stamp = (
+                    file.relative_to(path),
+                    status.st_size,
+                    status.st_mtime_ns,
+                    status.st_ctime_ns,
+                )
+                digest.update(repr(stamp).encode())
+        return f"{'-'.join(self.splits)}-{digest.hexdigest()[:16]}"
+
+    def _shard_iterators_per_split(
+        self, dl_manager: tfds.download.DownloadManager
+    ) -> dict[str, list[Callable[[], Iterator[Any]]]]:
+        root = self.fetch(dl_manager)
+        splits = {name: _worth_storing(self.read(root, name), name) for name in self.splits}
+        total, counter = sum(len(split.records) for split in splits.values()), itertools.count(1)
+
+        def shard(records: Sequence[Record]) -> Iterator[tuple[int, dict[str, Any]]]:
+            threads = os.process_cpu_count() or 1
+            with ThreadPoolExecutor(threads) as pool:
+                for key, record in enumerate(
+                    pool.map(self.complete, records, buffersize=4 * threads)
+                ):
+                    self.progress(next(counter), total)
+                    yield key, to_example(record)
+
+        metadata: Any = self.info.metadata
+        for name, split in splits.items():
+            metadata[name] = _facts(split) | self.settings | self.describe(split)
+        return {
+            name: [
+                partial(shard, part) for part in itertools.batched(split.records, RECORDS_PER_SHARD)
+            ]
+            for name, split in splits.items()
+        }
+
+
+def _worth_storing(split: Split, name: str) -> Split:
+    """Scoring needs images with nobody in them, for the false alarms; training does not."""
+    if name != "train":
+        return split
+    records = [r for r in split.records if any(len(frame.people.posed) for frame in r.values())]
+    return dataclasses.replace(split, records=records)
+
+
+def _facts(split: Split) -> dict[str, Any]:
+    people, labels = [], hashlib.sha256()
+    for index, record in enumerate(split.records):
+        frame = next(iter(record.values()))
+        people += [(index, int(person)) for person in frame.people.posed]
+        labels.update(np.append(frame.people.boxes, frame.people.keypoints).tobytes())
+    return {
+        "skeleton": dataclasses.asdict(split.skeleton),
+        "people": people,
+        "labels": labels.hexdigest(),
+    }
+
+
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """Google's bucket knows nothing of these data sets, and asking stalls an offline machine."""
+
+
+class _StoredRecords(Sequence[Record]):
+    """Pickles as a path, so that each data worker opens the files for itself."""
+
+    def __init__(self, folder: str, split: str) -> None:
+        self._folder, self._split = folder, split
+
+    @cached_property
+    def _source(self) -> Any:
+        return tfds.builder_from_directory(self._folder).as_data_source(self._split)
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def __getitem__(self, index: Any) -> Any:
+        return to_record(self._source[range(len(self))[index]])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._folder, self._split)

@@ -1,0 +1,68 @@
+"""How a record is laid out as a TFDS example, and back."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from jaxpose.formats.record import Frame, People, Record
+
+
+def features(modalities: Iterable[str]) -> tfds.features.FeaturesDict:
+    def frame() -> dict[str, Any]:
+        def per_person(*shape: int, dtype: type = np.float32) -> tfds.features.Tensor:
+            return tfds.features.Tensor(shape=(None, *shape), dtype=dtype)
+
+        return {
+            # The file's own bytes, so that depth and orientation survive.
+            "image": tfds.features.Tensor(shape=(), dtype=np.object_),
+            "file_name": tfds.features.Text(),
+            # Ids are JSON text, because they may be numbers or strings.
+            "image_id": tfds.features.Text(),
+            "person_ids": tfds.features.Text(),
+            "boxes": per_person(4),
+            # Two sizes vary here, which TFDS can store only as bytes.
+            "keypoints": tfds.features.Tensor(
+                shape=(None, None, 3), dtype=np.float32, encoding="bytes"
+            ),
+            "areas": per_person(),
+            "crowd": per_person(dtype=np.bool_),
+        }
+
+    return tfds.features.FeaturesDict({modality: frame() for modality in modalities})
+
+
+def to_example(record: Record) -> dict[str, Any]:
+    return {
+        modality: {
+            "image": frame.image,
+            "file_name": frame.file_name,
+            "image_id": json.dumps(frame.image_id),
+            "person_ids": json.dumps(frame.people.ids),
+            "boxes": frame.people.boxes,
+            "keypoints": frame.people.keypoints,
+            "areas": frame.people.areas,
+            "crowd": frame.people.crowd,
+        }
+        for modality, frame in record.items()
+    }
+
+
+def to_record(example: Mapping[str, Any]) -> Record:
+    return {
+        modality: Frame(
+            image=frame["image"],
+            file_name=frame["file_name"].decode(),
+            image_id=json.loads(frame["image_id"]),
+            people=People(
+                ids=json.loads(frame["person_ids"]),
+                boxes=frame["boxes"],
+                keypoints=frame["keypoints"],
+                areas=frame["areas"],
+                crowd=frame["crowd"].astype(bool),
+            ),
+        )
+        for modality, frame in example.items()
+    }

@@ -1,0 +1,1 @@
+"""Flags and messages: the only place that prints or exits."""

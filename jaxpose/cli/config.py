@@ -1,0 +1,85 @@
+"""Finds a config, and applies the command line's changes to it."""
+
+import ast
+import difflib
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jaxpose.errors import UserError
+
+_PACKAGE = Path(__file__).parents[1]
+_FOLDERS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # installed, and in a checkout
+_PREFIX = "--config."
+
+
+def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:
+    """`name` is `FILE[:VARIANT]`. Returns the config, and a name for its run."""
+    file, _, variant = name.rpartition(":") if ":" in Path(name).name else (name, "", "")
+    path = _find(file)
+    get_config = runpy.run_path(str(path)).get("get_config")
+    if get_config is None:
+        raise UserError(f"{path} is not a config: it defines no get_config().")
+    config = get_config(variant) if variant else get_config()
+    config.lock()
+    flags = iter(overrides)
+    for flag in flags:
+        if not flag.startswith(_PREFIX):
+            raise UserError(f"Unknown argument {flag}. Fields are set with --config.FIELD=VALUE.")
+        field, equals, text = flag.removeprefix(_PREFIX).partition("=")
+        if not equals and (text := next(flags, "--")).startswith("--"):
+            raise UserError(f"{flag} needs a value, as in {flag}=VALUE.")
+        _set(config, field, text)
+    return config, "_".join(filter(None, [path.stem, variant]))
+
+
+def _find(file: str) -> Path:
+    if Path(file).is_file():
+        return Path(file)
+    bundled = {path.stem: path for folder in _FOLDERS[::-1] for path in folder.glob("*.py")}
+    if (stem := file.removesuffix(".py")) not in bundled:
+        raise UserError(f"{file}: no such config. Give a file, or one of: {', '.join(bundled)}.")
+    return bundled[stem]
+
+
+def _fields(config: ConfigDict, prefix: str = "") -> dict[str, tuple[ConfigDict, str]]:
+    fields = {}
+    for name, value in config.items():
+        is_group = isinstance(value, ConfigDict)
+        fields |= (
+            _fields(value, f"{prefix}{name}.") if is_group else {prefix + name: (config, name)}
+        )
+    return fields
+
+
+def _set(config: ConfigDict, field: str, text: str) -> None:
+    fields = _fields(config)
+    if field not in fields:
+        close = [name for name in fields if name.endswith(f".{field}")]
+        close += difflib.get_close_matches(field, fields, n=1)
+        hint = f"Did you mean {close[0]}?" if close else f"Its fields are: {', '.join(fields)}."
+        raise UserError(f"The config has no field {field}. {hint}")
+    group, name = fields[field]
+    kind = group.get_type(name)
+    try:
+        group[name] = _parse(text, kind)
+    except (ValueError, SyntaxError, TypeError) as error:
+        raise UserError(
+            f"{field} takes a value of type {kind.__name__}, not {text!r}. It is now {group[name]!r}."
+        ) from error
+
+
+def _parse(text: str, kind: type) -> Any:
+    if kind is str:
+        return text
+    value = ast.literal_eval(text.capitalize() if kind is bool else text)
+    if kind is tuple and isinstance(value, list):
+        return tuple(value)
+    if (kind is float and type(value) is int) or (kind is bool and value in (0, 1)):
+        return kind(value)
+    if type(value) is not kind:
+        raise TypeError(kind)
+    return value

@@ -1,0 +1,114 @@
+"""The `jaxpose` command. Each subcommand is imported only when it runs, to keep `--help` quick."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxpose.errors import UserError
+from jaxpose.modalities import MODALITIES
+
+USER_ERROR, INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if rest and arguments.command != "train":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    arguments.overrides = rest
+    try:
+        importlib.import_module("jaxpose.cli.console").show_logs()
+        importlib.import_module(f"jaxpose.cli.{arguments.command}").run(arguments)
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(USER_ERROR)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="jaxpose", description="Human pose estimation in visible light and thermal infrared."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    train = command("train", "Train a model and score it. The same command again resumes the run.")
+    train.epilog = (
+        "Set any field of the config with --config.FIELD=VALUE, as in --config.data.root=DIR."
+    )
+    train.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE[:VARIANT]",
+        help="a config file, or a bundled one such as mape_vit:demo",
+    )
+    train.add_argument("--workdir", type=Path, metavar="DIR", help="default: runs/CONFIG_VARIANT")
+    train.add_argument("--stop-after", type=int, metavar="STEP", help="save and stop at this step")
+    _add_host_flags(train)
+
+    score = command("eval", "Score a model, or a COCO results file, on a data set.")
+    source = score.add_mutually_exclusive_group(required=True)
+    source.add_argument(
+        "--checkpoint", metavar="DIR", help="a workdir, an export or a Hugging Face id"
+    )
+    source.add_argument(
+        "--predictions",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help="a COCO results file; repeat it with --modality to score both modalities",
+    )
+    score.add_argument("--dataset", required=True, metavar="NAME", help="coco_mm, rai_mm or demo")
+    score.add_argument("--root", metavar="DIR", help="the data set's folder, as it is published")
+    score.add_argument("--split", help="default: validation, else test")
+    score.add_argument(
+        "--modality",
+        choices=MODALITIES,
+        action="append",
+        help="default: both for a model, visible for a results file",
+    )
+    score.add_argument(
+        "--boxes",
+        type=Path,
+        metavar="FILE",
+        help="a detector's COCO results; default: the true boxes",
+    )
+    score.add_argument(
+        "--translator", metavar="NAME", help="for coco_mm; default: the one in training"
+    )
+    score.add_argument(
+        "--out", type=Path, metavar="DIR", help="for the report; default: the workdir"
+    )
+    score.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+    _add_host_flags(score)
+
+    export = command("export", "Write a model as one file, with its skeleton and preprocessing.")
+    export.add_argument(
+        "--checkpoint", required=True, metavar="DIR", help="a workdir or a Hugging Face id"
+    )
+    export.add_argument(
+        "--out", required=True, type=Path, metavar="DIR", help="the folder for model.safetensors"
+    )
+    export.add_argument("--format", choices=["safetensors"], default="safetensors")
+    return parser
+
+
+def _add_host_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several hosts")
+    group.add_argument(
+        "--distributed", action="store_true", help="join the other tasks of a SLURM or MPI job"
+    )
+    group.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="without a scheduler: where host 0 listens"
+    )
+    group.add_argument(
+        "--hosts", type=int, metavar="N", help="with --coordinator: how many there are"
+    )
+    group.add_argument(
+        "--host", type=int, metavar="I", help="with --coordinator: which this is, from 0"
+    )

@@ -1,0 +1,160 @@
+"""`jaxpose train`."""
+
+import argparse
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from datasets_tfds.coco_mm import TRAINING_PEOPLE
+from jaxpose.cli import datasets
+from jaxpose.cli.config import load_config
+from jaxpose.cli.console import console, duration, progress_bar
+from jaxpose.cli.eval import score_model, show
+from jaxpose.cli.hosts import join_hosts
+from jaxpose.cli.recipe import Recipe
+from jaxpose.data.pipeline import Batches, Examples
+from jaxpose.errors import UserError
+from jaxpose.inference.estimator import Estimator
+from jaxpose.keypoints.skeleton import COCO
+from jaxpose.models import ops
+from jaxpose.models.variables import Variables, initialize
+from jaxpose.training import hosts
+from jaxpose.training.devices import product_rate, tune_process
+from jaxpose.training.loop import Loop
+from jaxpose.training.workdir import Workdir
+from jaxpose.weights.card import ModelCard
+
+LONG_RUN_SECONDS = 3600
+
+
+def run(arguments: argparse.Namespace) -> None:
+    config, run_name = load_config(arguments.config, arguments.overrides)
+    if arguments.stop_after is not None and arguments.stop_after < 1:
+        raise UserError("--stop-after must be at least 1.")
+    tune_process()
+    join_hosts(arguments)
+    console.quiet = not hosts.is_leader()
+    recipe, data = Recipe(config), config.data
+    workdir = Workdir((arguments.workdir or Path("runs") / run_name).expanduser())
+    workdir.check_config(config.to_dict())
+    training, validation = (
+        datasets.find(data.name, data.root, split, data.translator) for split in ("train", None)
+    )
+    with workdir.locked() if hosts.is_leader() else contextlib.nullcontext():
+        if workdir.step is None:
+            card = recipe.card(COCO)  # so that a bad model is refused before the data is built
+            if not training.is_prepared() and data.name == "coco_mm" and not data.root:
+                _warn_if_slow(recipe, card, recipe.steps(TRAINING_PEOPLE))
+        for builder in (training, validation):
+            datasets.prepare(builder)
+        loop, card = _plan(recipe, training, workdir)
+
+        def initial() -> Variables:
+            pretrained = recipe.pretrained()
+            given = pretrained and pretrained.variables(card.model, card.skeleton)
+            return initialize(card.model, config.seed, given)
+
+        steps = loop.trainer.steps
+        with _stop_on_signal() as should_stop, progress_bar("Training", "steps") as progress:
+            step = loop.run(
+                initial,
+                min(steps, arguments.stop_after or steps),
+                should_stop,
+                lambda step, loss: progress(step, steps, f"loss {loss:.4g}"),
+            )
+        if step < steps or any(hosts.gather(should_stop())):
+            console.print(f"Saved step {step} of {steps}. The same command resumes the run.")
+            return
+        estimator = Estimator(workdir.weights(), precision=config.precision)
+        scores = score_model(estimator, validation, workdir.path, step)
+    if hosts.is_leader():
+        show(scores)
+
+
+def _plan(
+    recipe: Recipe, training: datasets.PoseBuilder, workdir: Workdir
+) -> tuple[Loop, ModelCard]:
+    config, split, facts = recipe.config, training.stored("train"), training.facts("train")
+    people = np.array(facts["people"])
+    steps = recipe.steps(len(people))
+    if workdir.step is None:
+        card = recipe.card(split.skeleton)
+        if hosts.is_leader():
+            workdir.write(config.to_dict(), card, steps, facts["labels"])
+    else:
+        stored = workdir.read()
+        card = ModelCard.from_json(stored["card"])
+        if (stored["labels"], card.skeleton) != (facts["labels"], split.skeleton):
+            raise UserError(
+                f"{workdir.path} was trained on other labels than those in {config.data.root}. "
+                "Restore them, or choose another --workdir."
+            )
+        console.print(f"Resuming from step {workdir.step}.")
+    console.print(
+        f"{workdir.path}: {steps:,} steps of {config.batch_size} of the {len(people):,} people, "
+        f"{' and '.join(recipe.views)}, in {recipe.dtype} on {jax.device_count()} "
+        f"{jax.default_backend().upper()} device{'s' * (jax.device_count() > 1)}."
+    )
+    if workdir.step is None and config.data.root:
+        _warn_if_slow(recipe, card, steps)
+    examples = Examples(
+        split=split,
+        people=people,
+        views={modality: card.row(modality) for modality in recipe.views},
+        preprocessing=card.preprocessing,
+        augmentation=recipe.augmentation,
+    )
+    batches = Batches(
+        examples=examples,
+        batch_size=config.batch_size,
+        seed=config.seed,
+        host=jax.process_index(),
+        hosts=jax.process_count(),
+        workers=recipe.workers,
+    )
+    loop = Loop(
+        trainer=recipe.trainer(card, steps),
+        batches=batches,
+        workdir=workdir,
+        checkpoint_every=config.checkpoint_every,
+        log_every=config.log_every,
+    )
+    return loop, card
+
+
+def _warn_if_slow(recipe: Recipe, card: ModelCard, steps: int) -> None:
+    if not ops.on_cpu():
+        return
+    model = card.model
+    # Six operations per weight and token, forward and back; the whole step costs about half again.
+    per_crop = (
+        1.5 * 6 * (4 + 2 * model.mlp_ratio) * model.depth * model.width**2 * np.prod(model.grid)
+    )
+    crops = steps * recipe.config.batch_size * len(recipe.views)
+    seconds = crops * per_crop / product_rate(recipe.dtype) / jax.process_count()
+    if seconds > LONG_RUN_SECONDS:
+        console.print(
+            f"No GPU was found: on this CPU the run would take about {duration(seconds)}.\n"
+            "For a CPU there are --config=mape_vit:demo (no data needed) and --config=mape_vit:cpu "
+            "(a real model). For an NVIDIA GPU, install jaxpose's `cuda` extra."
+        )
+
+
+@contextlib.contextmanager
+def _stop_on_signal() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C and SIGTERM ask the loop to save and stop. `kill -9` is safe too, but loses steps."""
+    asked = threading.Event()
+    before = {
+        number: signal.signal(number, lambda *_: asked.set())
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield asked.is_set
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

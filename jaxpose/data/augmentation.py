@@ -1,0 +1,100 @@
+"""Random changes to a training example: one geometry for all its views, and a look for each."""
+
+from dataclasses import dataclass, fields
+
+import cv2
+import numpy as np
+
+from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.errors import UserError
+from jaxpose.keypoints import geometry
+from jaxpose.keypoints.skeleton import Skeleton
+from jaxpose.modalities import VISIBLE
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    """The defaults are MMPose's top-down recipe."""
+
+    flip_chance: float = 0.5
+    half_body_chance: float = 0.3
+    scale: float = 0.5
+    rotation_chance: float = 0.6
+    rotation_degrees: float = 80.0
+    shift_chance: float = 0.3
+    shift: float = 0.16
+    camera_chance: float = 0.0  # of another camera's tone, blur and noise
+    night_chance: float = 0.0  # of a visible view being badly lit
+
+    def __post_init__(self) -> None:
+        for name in (field.name for field in fields(self) if field.name != "rotation_degrees"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise UserError(f"augmentation.{name} must lie between 0 and 1.")
+
+    def place(
+        self,
+        box: np.ndarray,
+        keypoints: np.ndarray,
+        skeleton: Skeleton,
+        preprocessing: Preprocessing,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A transform from image to crop, and `keypoints` [K, 3] in that crop."""
+        if rng.random() < self.half_body_chance:
+            box = _half_body(box, keypoints, skeleton, preprocessing.padding, rng)
+        centre = box[:2] + box[2:] / 2
+        if rng.random() < self.shift_chance:
+            centre = centre + self.shift * box[2:] * [_bounded_normal(rng), _bounded_normal(rng)]
+        size = box[2:] * (1 + self.scale * _bounded_normal(rng))
+        degrees = (
+            self.rotation_degrees * _bounded_normal(rng) * (rng.random() < self.rotation_chance)
+        )
+        mirror = rng.random() < self.flip_chance
+        transform = preprocessing.transform(
+            np.concatenate([centre - size / 2, size]), degrees, mirror
+        )
+        moved = np.column_stack([geometry.apply(transform, keypoints[:, :2]), keypoints[:, 2]])
+        return transform, moved[list(skeleton.flip)] if mirror else moved
+
+    def restyle(self, crop: np.ndarray, modality: str, rng: np.random.Generator) -> np.ndarray:
+        """`crop` is [h, w, 1 or 3] in [0, 1], and so is the result."""
+        if modality == VISIBLE and rng.random() < self.night_chance:
+            # Dim, tinted and drained of colour, with a few bright spots left.
+            grey = crop.mean(-1, keepdims=True)
+            crop = grey + rng.uniform(0.2, 1) * (crop - grey)
+            tint = rng.uniform(0.75, 1, crop.shape[2]).astype(np.float32)
+            return _degrade(tint * crop ** rng.uniform(1, 2.2), 0.05, rng)
+        if rng.random() < self.camera_chance:
+            return _degrade(crop ** float(np.exp(rng.uniform(-0.4, 0.4))), 0.025, rng)
+        return crop
+
+
+def _bounded_normal(rng: np.random.Generator) -> float:
+    while abs(value := rng.standard_normal()) > 1:
+        pass
+    return value
+
+
+def _half_body(
+    box: np.ndarray,
+    keypoints: np.ndarray,
+    skeleton: Skeleton,
+    padding: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    labelled, lower = keypoints[:, 2] > 0, np.array(skeleton.lower_body)
+    halves = [half for half in (labelled & ~lower, labelled & lower) if half.sum() >= 3]
+    if labelled.sum() <= len(skeleton) // 2 or not halves:
+        return box
+    points = keypoints[halves[0 if rng.random() < 0.7 else -1], :2]
+    size = np.ptp(points, axis=0) * 1.5 / padding
+    return np.concatenate([points.mean(0) - size / 2, size])
+
+
+def _degrade(crop: np.ndarray, most_noise: float, rng: np.random.Generator) -> np.ndarray:
+    height, width = crop.shape[:2]
+    crop = cv2.GaussianBlur(crop, (0, 0), height * rng.uniform(0.001, 0.007)).reshape(crop.shape)
+    # Drawn coarse, because a crop usually enlarges the sensor's pixels.
+    grain = rng.standard_normal((height // 2, width // 2, crop.shape[2]), np.float32)
+    grain = cv2.resize(grain, (width, height)).reshape(crop.shape)
+    return np.clip(crop + rng.uniform(0, most_noise) * grain, 0, 1)

@@ -1,0 +1,95 @@
+"""Training batches through Grain. The seed and the step decide all that a batch holds."""
+
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import grain
+import numpy as np
+
+from jaxpose.data.augmentation import Augmentation
+from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.formats.record import Split
+
+type Example = dict[str, np.ndarray]
+
+_MOST_PER_CHUNK = 8  # workers hand over small chunks, so that memory does not grow with the batch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examples:
+    """Makes a training example of one person: the same crop of each view, and one target."""
+
+    split: Split
+    people: np.ndarray  # [N, 2]: a record, and a person within it
+    views: dict[str, int]  # the row of MSBN, by modality
+    preprocessing: Preprocessing
+    augmentation: Augmentation
+
+    def make(self, index: int, rng: np.random.Generator) -> Example:
+        record_index, person = self.people[index]
+        record = self.split.records[int(record_index)]
+        labels = record[next(iter(self.views))].people
+        transform, keypoints = self.augmentation.place(
+            labels.boxes[person],
+            labels.keypoints[person],
+            self.split.skeleton,
+            self.preprocessing,
+            rng,
+        )
+        images = np.empty((len(self.views), *self.preprocessing.input_size, 3), np.float32)
+        for image, modality in zip(images, self.views, strict=True):
+            crop = self.preprocessing.crop(record[modality].pixels(), transform, modality)
+            image[:] = self.preprocessing.normalize(self.augmentation.restyle(crop, modality, rng))
+        return {
+            "images": images,
+            "modality": np.array(list(self.views.values()), np.int32),
+            "joints": keypoints[:, :2].astype(np.float32),
+            "labelled": keypoints[:, 2] > 0,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batches:
+    """One host's share of each batch. Neither hosts nor workers change what a batch holds."""
+
+    examples: Examples
+    batch_size: int  # people, over all hosts
+    seed: int
+    host: int = 0
+    hosts: int = 1
+    workers: int = 0  # processes; with none, a thread does the work
+
+    def between(self, first_step: int, last_step: int) -> grain.IterDataset[Example]:
+        share = self.batch_size // self.hosts
+        order = grain.MapDataset.range(len(self.examples.people)).shuffle(self.seed).repeat()
+
+        def example(local_position: int) -> Example:
+            step, offset = divmod(local_position, share)
+            position = step * self.batch_size + self.host * share + offset
+            index = order[position]
+            assert index is not None
+            return self.examples.make(index, np.random.default_rng([self.seed, position]))
+
+        chunk = max(size for size in range(1, _MOST_PER_CHUNK + 1) if share % size == 0)
+        chunks = (
+            grain.MapDataset.range(first_step * share, last_step * share)
+            .map(example)
+            .batch(chunk)
+            .to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
+        )
+        if self.workers:
+            options = grain.MultiprocessingOptions(self.workers, per_worker_buffer_size=2)
+            chunks = chunks.mp_prefetch(options, worker_init_fn=_start_worker)
+        return chunks.batch(share // chunk, batch_fn=_concatenate)
+
+
+def _start_worker(_index: int, _count: int) -> None:
+    cv2.setNumThreads(1)
+    # Ctrl-C reaches the whole process group, but the trainer needs its data until it has saved.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _concatenate(chunks: Sequence[Example]) -> Example:
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}

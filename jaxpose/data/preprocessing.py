@@ -1,0 +1,70 @@
+"""The one path from pixels and a box to a model's input, for training, scoring and prediction."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from jaxpose.keypoints import geometry
+from jaxpose.modalities import INFRARED
+
+# Percentiles, not the extremes: one hot pixel would flatten the person.
+WINDOW_PERCENTILES = (0.5, 99.5)
+_WINDOW_SAMPLES = 16_384
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    input_size: tuple[int, int]  # height, width
+    padding: float = 1.25
+    windowed: tuple[str, ...] = (
+        INFRARED,
+    )  # the modalities whose crops are stretched to full range
+    antialias: bool = False
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def transform(self, box: np.ndarray, degrees: float = 0, mirror: bool = False) -> np.ndarray:
+        return geometry.crop_transform(box, self.input_size, self.padding, degrees, mirror)
+
+    def crop(self, pixels: np.ndarray, transform: np.ndarray, modality: str) -> np.ndarray:
+        """[H, W, 1 or 3] of any depth -> float32 [h, w, 1 or 3] in [0, 1], black past the image."""
+        height, width = self.input_size
+        inverse = geometry.invert(transform)
+        corners = geometry.apply(
+            inverse, np.array([[0, 0], [width, 0], [0, height], [width, height]])
+        )
+        left, top = np.maximum(np.floor(corners.min(0)) - 2, 0).astype(int)
+        right, bottom = np.maximum(np.ceil(corners.max(0)) + 3, 0).astype(int)
+        region = pixels[top:bottom, left:right]
+        if not region.size:
+            return np.zeros((height, width, pixels.shape[2]), np.float32)
+        region = self._unit_range(region, modality)
+        inverse[:, 2] -= left, top
+        while self.antialias and np.hypot(*inverse[:, 0]) >= 2 and min(region.shape[:2]) > 4:
+            region, inverse = cv2.pyrDown(region), inverse / 2
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(region, inverse, (width, height), flags=flags).reshape(
+            height, width, -1
+        )
+
+    def normalize[Array: np.ndarray](self, crops: Array) -> Array:
+        """[..., 1 or 3] in [0, 1] -> [..., 3]. It takes JAX's arrays too, to run on the device."""
+        return (crops - np.float32(self.mean)) / np.float32(self.std)
+
+    def _unit_range(self, region: np.ndarray, modality: str) -> np.ndarray:
+        wide = region.astype(np.float32)
+        if modality not in self.windowed:
+            if region.dtype == np.uint8:
+                return np.multiply(wide, np.float32(1 / 255), out=wide)
+            if region.dtype.kind == "f" and wide.min() >= 0 and wide.max() <= 1:
+                return wide
+        # All else has no known white: 16-bit files often hold 12 bits, and floats may be degrees.
+        step = int(np.sqrt(wide.shape[0] * wide.shape[1] / _WINDOW_SAMPLES)) + 1
+        ordered = np.sort(wide[::step, ::step], axis=None)
+        low, high = (ordered[round(p / 100 * (len(ordered) - 1))] for p in WINDOW_PERCENTILES)
+        if low == high:
+            low, high = wide.min(), wide.max()
+        wide -= low
+        wide *= 1 / max(high - low, np.float32(1e-12))
+        return np.clip(wide, 0, 1, out=wide)

@@ -1,0 +1,63 @@
+"""The one record that every reader yields and every data set stores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxpose.errors import UserError
+from jaxpose.formats.images import decode_image
+from jaxpose.keypoints.skeleton import Skeleton
+
+type Id = int | str
+
+
+@dataclass(frozen=True, kw_only=True)
+class People:
+    """The labelled people of one image, in its pixels."""
+
+    ids: Sequence[Id]
+    boxes: np.ndarray  # [N, 4]: x, y, w, h
+    keypoints: np.ndarray  # [N, K, 3]: x, y, and 0 unlabelled, 1 hidden or 2 visible
+    areas: np.ndarray  # [N]
+    crowd: np.ndarray  # [N]
+    outlines: Sequence[Any] = ()  # COCO segmentations, for translators; data sets do not store them
+
+    @property
+    def posed(self) -> np.ndarray:
+        """Indices of the single people who have a labelled joint."""
+        return np.flatnonzero(~self.crowd & (self.keypoints[..., 2] > 0).any(1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Frame:
+    """One image in one modality."""
+
+    image_id: Id
+    file_name: str
+    people: People
+    size: tuple[int, int] | None = None  # height and width, where the labels state them
+    path: Path | None = None
+    image: bytes = b""  # the encoded file, once it is read
+
+    def pixels(self) -> np.ndarray:
+        name = str(self.path or self.file_name)
+        pixels = decode_image(self.image, name)
+        if self.size not in (None, pixels.shape[:2]):
+            raise UserError(
+                f"{name} is displayed at {pixels.shape[:2]} (height, width), but its labels say "
+                f"{self.size}. It was resized or rotated after labelling: restore the original."
+            )
+        return pixels
+
+
+type Record = dict[str, Frame]
+"""One scene, by modality."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    skeleton: Skeleton
+    records: Sequence[Record]

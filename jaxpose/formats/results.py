@@ -1,0 +1,94 @@
+"""COCO results lists: poses and detector boxes, from jaxpose or from other tools."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxpose.errors import UserError
+from jaxpose.formats.coco import box, naming, numbers
+from jaxpose.formats.files import read_json
+from jaxpose.formats.record import Frame, Id, Record
+
+PERSON = 1
+
+
+class Pose(NamedTuple):
+    modality: str
+    image_id: Id
+    keypoints: np.ndarray  # [K, 3]: x, y, score
+    score: float
+
+
+type Detections = dict[tuple[str, Id], list[np.ndarray]]
+"""Rows of x, y, w, h, score, by modality and image id."""
+
+
+def read_poses(path: Path, records: Sequence[Record], modality: str) -> list[Pose]:
+    """An entry's own `modality` comes before the given one."""
+    poses = []
+    for place, entry, record in _entries(path, records):
+        with naming(path, place):
+            name = entry.get("modality", modality)
+            frame = _frame(record, name)
+            joints = frame.people.keypoints.shape[1]
+            keypoints = numbers(entry["keypoints"], 3 * joints, "keypoints").reshape(joints, 3)
+            poses.append(Pose(name, frame.image_id, keypoints, _score(entry["score"])))
+    return poses
+
+
+def read_boxes(path: Path, records: Sequence[Record]) -> Detections:
+    """People's boxes. One without a `modality` serves every modality."""
+    detections: Detections = {}
+    for place, entry, record in _entries(path, records):
+        with naming(path, place):
+            if int(entry.get("category_id", PERSON)) == PERSON:
+                row = np.append(box(entry["bbox"]), _score(entry.get("score", 1)))
+                for name in [entry["modality"]] if "modality" in entry else record:
+                    detections.setdefault((name, _frame(record, name).image_id), []).append(row)
+    return detections
+
+
+def format_poses(poses: Iterable[Pose]) -> str:
+    entries = [
+        {
+            "image_id": pose.image_id,
+            "category_id": PERSON,
+            "modality": pose.modality,
+            "keypoints": pose.keypoints.ravel().tolist(),
+            "score": pose.score,
+        }
+        for pose in poses
+    ]
+    return json.dumps(entries)
+
+
+def _score(value: Any) -> float:
+    (score,) = numbers(value, 1, "score")
+    return float(value) if isinstance(value, float) else float(score)
+
+
+def _frame(record: Record, modality: str) -> Frame:
+    if modality not in record:
+        raise ValueError(f"its modality is {modality!r}, and the image has {', '.join(record)}")
+    return record[modality]
+
+
+def _entries(path: Path, records: Sequence[Record]) -> Iterator[tuple[str, Any, Record]]:
+    entries = read_json(path)
+    if not isinstance(entries, list):
+        raise UserError(
+            f"{path} is not a COCO results file, which is a list of entries with an `image_id`."
+        )
+    by_id = {str(frame.image_id): record for record in records for frame in record.values()}
+    for index, entry in enumerate(entries):
+        with naming(path, f"entry {index}"):
+            image_id = str(entry["image_id"])
+        if image_id not in by_id:
+            raise UserError(
+                f"{path}: entry {index} is for the image {image_id}, which this split lacks. "
+                "Check --dataset, --root and --split."
+            )
+        yield f"entry {index}", entry, by_id[image_id]

@@ -1,0 +1,78 @@
+"""Runs a model over a labelled split by the top-down protocol, ready for scoring."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpose.formats.record import Record, Split
+from jaxpose.formats.results import Detections, Pose
+from jaxpose.inference.estimator import Crop, Estimator
+from jaxpose.keypoints.suppression import distinct, pose_scores
+from jaxpose.metrics.multimodal import is_low_light
+from jaxpose.modalities import VISIBLE
+from jaxpose.training import hosts
+
+
+class Scene(NamedTuple):
+    labels: Record  # without its images
+    low_light: bool
+    poses: list[Pose]
+
+
+def predict_split(
+    estimator: Estimator,
+    split: Split,
+    modalities: list[str],
+    detections: Detections | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Scene]:
+    """A scene per record, on every host. Without `detections`, each labelled person's box is used."""
+    order = estimator.skeleton.order_of(split.skeleton)
+    share = range(jax.process_index(), len(split.records), jax.process_count())
+    scenes: dict[int, Scene] = {}
+    groups: list[tuple[Scene, str, np.ndarray]] = []
+
+    def crops() -> Iterator[Crop]:
+        for done, index in enumerate(share, 1):
+            record = split.records[index]
+            pixels = {name: record[name].pixels() for name in {VISIBLE, *modalities}}
+            labels = {name: dataclasses.replace(frame, image=b"") for name, frame in record.items()}
+            scenes[index] = Scene(labels, is_low_light(pixels[VISIBLE]), [])
+            for modality in modalities:
+                boxes = _scored_boxes(record, modality, detections)
+                groups.append((scenes[index], modality, boxes))
+                yield from estimator.crops(pixels[modality], boxes[:, :4], modality)
+            progress(done, len(share))
+
+    joints, joint_scores = estimator.locate(crops())
+    found = np.concatenate([joints, joint_scores[..., None]], axis=-1)[:, order]
+    ends = np.cumsum([len(boxes) for _, _, boxes in groups], dtype=int)
+    for (scene, modality, boxes), keypoints in zip(groups, np.split(found, ends), strict=False):
+        scores = boxes[:, 4] * pose_scores(keypoints[..., 2])
+        kept = range(len(boxes))
+        if detections is not None:
+            kept = distinct(
+                keypoints[..., :2], scores, _crop_areas(estimator, boxes), split.skeleton
+            )
+        image_id = scene.labels[modality].image_id
+        scene.poses.extend(Pose(modality, image_id, keypoints[i], float(scores[i])) for i in kept)
+    everyone = {index: scene for part in hosts.gather(scenes) for index, scene in part.items()}
+    return [everyone[index] for index in range(len(split.records))]
+
+
+def _scored_boxes(record: Record, modality: str, detections: Detections | None) -> np.ndarray:
+    """[N, 5]: x, y, w, h, score."""
+    frame = record[modality]
+    if detections is not None:
+        return np.array(detections.get((modality, frame.image_id), [])).reshape(-1, 5)
+    boxes = frame.people.boxes[frame.people.posed]
+    return np.column_stack([boxes, np.ones(len(boxes), np.float32)])
+
+
+def _crop_areas(estimator: Estimator, boxes: np.ndarray) -> np.ndarray:
+    preprocessing = estimator.card.preprocessing
+    shrinkage = [abs(np.linalg.det(preprocessing.transform(box[:4])[:, :2])) for box in boxes]
+    return np.prod(np.subtract(preprocessing.input_size, 1)) / np.array(shrinkage)

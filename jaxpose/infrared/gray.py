@@ -1,0 +1,13 @@
+"""The baseline translator."""
+
+import numpy as np
+
+from jaxpose.formats.images import luma
+from jaxpose.formats.record import People
+
+
+class Gray:
+    identity = "gray 1"
+
+    def __call__(self, image: np.ndarray, people: People, rng: np.random.Generator) -> np.ndarray:
+        return luma(image)

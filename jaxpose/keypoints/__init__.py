@@ -1,0 +1,1 @@
+"""Skeletons, geometry, and the codec between joints and heatmaps."""

@@ -1,0 +1,38 @@
+"""Affine maps [2, 3] between an image and a crop. Pixel centres lie at integers; points are x, y."""
+
+import numpy as np
+
+
+def crop_transform(
+    box: np.ndarray,
+    size: tuple[int, int],
+    padding: float,
+    degrees: float = 0.0,
+    mirror: bool = False,
+) -> np.ndarray:
+    """Image to crop, for a box x, y, w, h grown to the crop's shape and by `padding`.
+
+    This is UDP's unbiased form: the grown box's edges land on the centres of the outermost pixels.
+    """
+    height, width = size
+    # A flat or empty box still gives a usable crop.
+    span_x = padding * max(box[2], box[3] * width / height, 1.0)
+    last = np.array([width - 1, height - 1])
+    scale = last / [span_x, span_x * height / width] * [-1 if mirror else 1, 1]
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    linear = scale[:, None] * np.array([[cos, -sin], [sin, cos]])
+    return np.column_stack([linear, last / 2 - linear @ (box[:2] + box[2:] / 2)])
+
+
+def apply(transform: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ transform[:, :2].T + transform[:, 2]
+
+
+def invert(transform: np.ndarray) -> np.ndarray:
+    linear = np.linalg.inv(transform[:, :2])
+    return np.column_stack([linear, -linear @ transform[:, 2]])
+
+
+def bounding_box(points: np.ndarray) -> np.ndarray:
+    """[N, 2] -> x, y, w, h."""
+    return np.concatenate([points.min(0), np.ptp(points, axis=0)])

@@ -1,0 +1,119 @@
+"""What the joints are. A skeleton travels with records, checkpoints and exports."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from jaxpose.errors import UserError
+
+_COCO_PAIR_SIGMAS = {
+    "eye": 0.025,
+    "ear": 0.035,
+    "shoulder": 0.079,
+    "elbow": 0.072,
+    "wrist": 0.062,
+    "hip": 0.107,
+    "knee": 0.087,
+    "ankle": 0.089,
+}
+_COCO_SIGMAS = {"nose": 0.026} | {
+    f"{side}_{part}": sigma
+    for part, sigma in _COCO_PAIR_SIGMAS.items()
+    for side in ("left", "right")
+}
+_COCO_SIDE_LIMBS = (
+    ("eye", "ear"),
+    ("shoulder", "elbow"),
+    ("elbow", "wrist"),
+    ("shoulder", "hip"),
+    ("hip", "knee"),
+    ("knee", "ankle"),
+)
+_COCO_LIMBS = (
+    *((f"{side}_{a}", f"{side}_{b}") for a, b in _COCO_SIDE_LIMBS for side in ("left", "right")),
+    ("nose", "left_eye"),
+    ("nose", "right_eye"),
+    ("left_shoulder", "right_shoulder"),
+    ("left_hip", "right_hip"),
+)
+DEFAULT_SIGMA = 0.079  # COCO's shoulder, for joints that COCO does not have
+
+_OPPOSITE = {"left": "right", "right": "left"}
+_INITIALS = {"l": "left", "r": "right"}
+_LOWER_BODY = {"hip", "pelvis", "knee", "ankle", "heel", "toe", "foot"}
+
+
+def _words(name: str) -> tuple[str, ...]:
+    """`LeftWrist`, `left wrist` and `L_WRIST` all give `("left", "wrist")`."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=.)(?=[A-Z][a-z])", " ", name).lower())
+    return tuple(_INITIALS.get(word, word) for word in words)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Skeleton:
+    names: tuple[str, ...]
+    flip: tuple[int, ...]  # joint `i` of a mirrored person is joint `flip[i]` of the original
+    sigmas: tuple[float, ...]  # OKS tolerances
+    limbs: tuple[tuple[int, int], ...]
+
+    def __post_init__(self) -> None:
+        joints = list(range(len(self.names)))
+        if not joints or len({_words(name) for name in self.names}) != len(joints):
+            raise UserError(f"A skeleton needs distinct joint names, not {list(self.names)}.")
+        if sorted(self.flip) != joints or [self.flip[i] for i in self.flip] != joints:
+            raise UserError(f"Flipping twice must restore every joint, unlike {list(self.flip)}.")
+        if len(self.sigmas) != len(joints) or min(self.sigmas) <= 0:
+            raise UserError(f"Give one positive sigma for each of the {len(joints)} joints.")
+        if stray := [limb for limb in self.limbs if not set(limb) <= set(joints)]:
+            raise UserError(f"The limbs {stray} join joints that the skeleton does not have.")
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @classmethod
+    def from_names(cls, names: Sequence[str], limbs: Sequence[tuple[int, int]] = ()) -> Self:
+        """Flip pairs come from left and right in the names, and sigmas from COCO's joints."""
+        words = [_words(name) for name in names]
+        index = {name: i for i, name in enumerate(words)}
+        mirrored = (tuple(_OPPOSITE.get(word, word) for word in name) for name in words)
+        return cls(
+            names=tuple(names),
+            flip=tuple(index.get(name, i) for i, name in enumerate(mirrored)),
+            sigmas=tuple(_COCO_SIGMAS.get("_".join(name), DEFAULT_SIGMA) for name in words),
+            limbs=tuple(limbs),
+        )
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Self:
+        return cls(
+            names=tuple(fields["names"]),
+            flip=tuple(fields["flip"]),
+            sigmas=tuple(fields["sigmas"]),
+            limbs=tuple((a, b) for a, b in fields["limbs"]),
+        )
+
+    @property
+    def lower_body(self) -> list[bool]:
+        return [not _LOWER_BODY.isdisjoint(_words(name)) for name in self.names]
+
+    @property
+    def sides(self) -> list[str]:
+        """`left`, `right` or `centre` for each joint."""
+        return [next((w for w in _words(name) if w in _OPPOSITE), "centre") for name in self.names]
+
+    def order_of(self, other: "Skeleton") -> list[int]:
+        """Where each of `other`'s joints stands in this skeleton, matched by name."""
+        index = {_words(name): i for i, name in enumerate(self.names)}
+        if unknown := [name for name in other.names if _words(name) not in index]:
+            raise UserError(
+                f"The joints {unknown} are not among {list(self.names)}. "
+                "Joints are matched by name: use the same names on both sides."
+            )
+        return [index[_words(name)] for name in other.names]
+
+
+_COCO_NAMES = list(_COCO_SIGMAS)
+COCO = Skeleton.from_names(
+    _COCO_NAMES, [(_COCO_NAMES.index(a), _COCO_NAMES.index(b)) for a, b in _COCO_LIMBS]
+)

@@ -1,0 +1,1 @@
+"""Training objectives: pure functions from variables, a batch and a key to a loss."""

@@ -1,0 +1,55 @@
+"""ViTPose's two decoders: features [N, h, w, C] to float32 maps [N, 4h, 4w, joints]."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxpose.models import ops
+from jaxpose.models.layers import Conv
+from jaxpose.models.msbn import ModalityBatchNorm
+
+UPSAMPLING = 4
+
+_small = nn.initializers.normal(0.001)
+
+
+class ClassicDecoder(nn.Module):
+    """Two transposed convolutions with BatchNorm and ReLU, then a 1x1 convolution."""
+
+    joints: int
+    width: int = 256
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        for index in range(2):
+            kernel = self.param(f"up_{index}", _small, (4, 4, self.width, x.shape[-1]))
+            x = ops.conv_up(x, kernel, self.dtype)
+            x = nn.relu(ModalityBatchNorm(name=f"norm_{index}")(x, train=train))
+        output = Conv(self.joints, 1, kernel_init=_small, dtype=self.dtype, name="output")
+        return output(x).astype(jnp.float32)
+
+
+class SimpleDecoder(nn.Module):
+    """ReLU, bilinear upsampling, then a 3x3 convolution."""
+
+    joints: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        n, rows, columns, channels = x.shape
+        height, width = UPSAMPLING * rows, UPSAMPLING * columns
+        kernel = self.param("kernel", _small, (3, 3, channels, self.joints))
+        bias = self.param("bias", nn.initializers.zeros, (self.joints,))
+        # Mixing channels commutes with upsampling, and costs a sixteenth when it comes first.
+        taps = ops.dense(nn.relu(x), kernel.transpose(2, 0, 1, 3).reshape(channels, -1), self.dtype)
+        taps = jax.image.resize(
+            taps.astype(jnp.float32), (n, height, width, 9 * self.joints), "bilinear"
+        )
+        taps = jnp.pad(taps, [(0, 0), (1, 1), (1, 1), (0, 0)])
+        taps = taps.reshape(n, height + 2, width + 2, 3, 3, self.joints)
+        return sum(
+            (taps[:, i : i + height, j : j + width, i, j] for i in range(3) for j in range(3)), bias
+        )

@@ -1,0 +1,55 @@
+"""Flax layers over the tuned arithmetic in `ops`. Parameters are float32 at any `dtype`."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxpose.models import ops
+
+_zeros = nn.initializers.zeros
+
+
+class Dense(nn.Module):
+    features: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        kernel = self.param("kernel", nn.initializers.normal(0.02), (x.shape[-1], self.features))
+        y = ops.dense(x, kernel, self.dtype)
+        return y + self.param("bias", _zeros, (self.features,)).astype(y.dtype)
+
+
+class Conv(nn.Module):
+    """Padded by `size // 2` on every side, as in PyTorch models, unless `padding` is given."""
+
+    features: int
+    size: int
+    stride: int = 1
+    padding: int | None = None
+    use_bias: bool = True
+    kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(
+        2.0, "fan_in", "normal"
+    )
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, x.shape[-1], self.features)
+        padding = self.size // 2 if self.padding is None else self.padding
+        kernel = self.param("kernel", self.kernel_init, shape)
+        y = ops.conv(x, kernel, self.stride, padding, self.dtype)
+        if self.use_bias:
+            y += self.param("bias", _zeros, (self.features,)).astype(y.dtype)
+        return y
+
+
+class LayerNorm(nn.Module):
+    epsilon: float
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", _zeros, x.shape[-1:])
+        return ops.layer_norm(x.astype(jnp.float32), scale, bias, self.epsilon)

@@ -1,0 +1,41 @@
+"""A model's variables as one flat dictionary, keyed like `params/block_0/query/kernel`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from jaxpose.models.vitpose import ViTPose
+
+type Variables = dict[str, Any]
+
+
+def flatten(nested: Mapping[str, Any]) -> Variables:
+    return flatten_dict(nested, sep="/")
+
+
+def nest(variables: Variables) -> dict[str, Any]:
+    """The form that Flax's `apply` takes."""
+    return unflatten_dict(variables, sep="/")
+
+
+def _initial(model: ViTPose, key: jax.Array) -> Variables:
+    return flatten(model.init(key, jnp.zeros((1, *model.input_size, 3)), jnp.zeros(1, jnp.int32)))
+
+
+def shapes(model: ViTPose) -> Variables:
+    return jax.eval_shape(lambda: _initial(model, jax.random.key(0)))
+
+
+def initialize(model: ViTPose, seed: int, given: Variables | None = None) -> Variables:
+    """`given`, and fresh values for all that it lacks."""
+    given = given or {}
+
+    # Dropping the given ones inside `jit` spares compiling their initialisers.
+    @jax.jit
+    def missing(key: jax.Array) -> Variables:
+        return {name: value for name, value in _initial(model, key).items() if name not in given}
+
+    return missing(jax.random.key(seed)) | given

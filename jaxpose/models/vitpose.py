@@ -1,0 +1,167 @@
+"""ViTPose (Xu et al., 2022), with MAPE's modality branch as an option."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from jaxpose.models import ops
+from jaxpose.models.heads import UPSAMPLING, ClassicDecoder, SimpleDecoder
+from jaxpose.models.layers import Conv, Dense, LayerNorm
+from jaxpose.models.msbn import ModalityBranch
+
+SIZES: dict[str, dict[str, Any]] = {
+    "S": {"width": 384, "depth": 12, "heads": 12},
+    "B": {"width": 768, "depth": 12, "heads": 12},
+    "L": {"width": 1024, "depth": 24, "heads": 16},
+    "H": {"width": 1280, "depth": 32, "heads": 16},
+}
+DECODERS = ("classic", "simple")
+
+
+class Outputs(NamedTuple):
+    maps: jax.Array  # [N, h, w, joints]: heatmaps, or their logits under a softmax codec
+    style: jax.Array  # [N, tokens, C]: the early feature that MAL compares between modalities
+    features: jax.Array  # [N, h / 4, w / 4, C]: the encoder's output
+
+
+class Block(nn.Module):
+    """A pre-norm Transformer block on tokens [N, T, C]."""
+
+    heads: int
+    mlp_ratio: float
+    layer_scale: bool
+    epsilon: float
+    drop_path: float
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        n, tokens, width = x.shape
+        y = LayerNorm(self.epsilon, name="attention_norm")(x)
+        query, key, value = (
+            Dense(width, self.dtype, name=name)(y).reshape(n, tokens, self.heads, -1)
+            for name in ("query", "key", "value")
+        )
+        y = ops.attention(query, key, value, self.dtype).reshape(x.shape)
+        y = Dense(width, self.dtype, name="attention_output")(y)
+        x = x + self._residual(y, "attention_scale", train)
+
+        y = LayerNorm(self.epsilon, name="mlp_norm")(x)
+        y = ops.gelu(Dense(round(self.mlp_ratio * width), self.dtype, name="mlp_hidden")(y))
+        y = Dense(width, self.dtype, name="mlp_output")(y)
+        return x + self._residual(y, "mlp_scale", train)
+
+    def _residual(self, y: jax.Array, scale_name: str, train: bool) -> jax.Array:
+        if self.layer_scale:
+            y = y * self.param(scale_name, nn.initializers.ones, y.shape[-1:])
+        return nn.Dropout(self.drop_path, broadcast_dims=(1, 2), deterministic=not train)(y)
+
+
+class ViTPose(nn.Module):
+    joints: int
+    input_size: tuple[int, int] = (256, 192)  # height, width
+    width: int = 768
+    depth: int = 12
+    heads: int = 12
+    mlp_ratio: float = 4
+    patch: int = 16
+    patch_padding: int = 2
+    class_token: bool = False
+    layer_scale: bool = False
+    epsilon: float = 1e-6
+    drop_path: float = 0.0
+    decoder: str = "classic"
+    decoder_width: int = 256
+    modalities: int = 1  # rows of MSBN
+    branch_width: int = 0  # 0 leaves the modality branch out
+    branch_cells: int = 4
+    branch_block: int = 0  # the block whose input the branch joins
+    remat: bool = False  # recompute each block in the backward pass, to save memory
+    dtype: DTypeLike = jnp.float32
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        """Rows and columns of tokens."""
+        height, width = (side + 2 * self.patch_padding for side in self.input_size)
+        return height // self.patch, width // self.patch
+
+    @property
+    def heatmap_size(self) -> tuple[int, int]:
+        return UPSAMPLING * self.grid[0], UPSAMPLING * self.grid[1]
+
+    @nn.compact
+    def __call__(self, images: jax.Array, modality: jax.Array, train: bool = False) -> Outputs:
+        """`images` is [N, H, W, 3], normalised; `modality` is [N], an index into MSBN."""
+        n, patches = len(images), self.grid[0] * self.grid[1]
+        embed = Conv(
+            self.width,
+            self.patch,
+            self.patch,
+            self.patch_padding,
+            kernel_init=nn.initializers.normal(0.02),
+            dtype=self.dtype,
+            name="patch_embedding",
+        )
+        x = embed(images).reshape(n, patches, self.width).astype(jnp.float32)
+        if self.branch_block == 0:
+            x = style = self._join_branch(x, images, modality, train)
+
+        # Row 0 is the class token's. Without that token, ViTPose adds the row to every patch.
+        positions = self.param("positions", nn.initializers.normal(0.02), (1 + patches, self.width))
+        if self.class_token:
+            token = self.param("class_token", nn.initializers.zeros, (self.width,)) + positions[0]
+            x = jnp.concatenate([x + positions[1:], jnp.tile(token, (n, 1, 1))], axis=1)
+        else:
+            x = x + positions[1:] + positions[0]
+
+        block = nn.remat(Block, static_argnums=(2,)) if self.remat else Block
+        for index in range(self.depth):
+            if 0 < index == self.branch_block:
+                x = self._join_branch(x, images, modality, train)
+                style = x[:, :patches]
+            x = block(
+                self.heads,
+                self.mlp_ratio,
+                self.layer_scale,
+                self.epsilon,
+                self.drop_path * index / max(self.depth - 1, 1),
+                self.dtype,
+                name=f"block_{index}",
+            )(x, train)
+        features = LayerNorm(self.epsilon, name="norm")(x[:, :patches]).reshape(n, *self.grid, -1)
+
+        if self.decoder == "simple":
+            decoder = SimpleDecoder(self.joints, self.dtype, name="decoder")
+        else:
+            decoder = ClassicDecoder(self.joints, self.decoder_width, self.dtype, name="decoder")
+        return Outputs(decoder(features, train), style, features)
+
+    def _join_branch(
+        self, tokens: jax.Array, images: jax.Array, modality: jax.Array, train: bool
+    ) -> jax.Array:
+        if not self.branch_width:
+            return tokens
+        branch = ModalityBranch(
+            self.branch_width,
+            self.branch_cells,
+            self.width,
+            self.modalities,
+            self.dtype,
+            name="branch",
+        )
+        added = branch(images, modality, self.grid, train).reshape(len(images), -1, self.width)
+        return tokens + jnp.pad(added, [(0, 0), (0, tokens.shape[1] - added.shape[1]), (0, 0)])
+
+    @nn.nowrap
+    def layer_of(self, path: str) -> int:
+        """0 for the embeddings, `i + 1` for block `i`, and `depth + 1` for the rest."""
+        top = path.partition("/")[0]
+        if top.startswith("block_"):
+            return int(top.removeprefix("block_")) + 1
+        if path.startswith("branch/projection"):
+            # It writes into pretrained tokens, and at the full rate it would soon drown them.
+            return self.branch_block + 1
+        return 0 if top in ("patch_embedding", "positions", "class_token") else self.depth + 1

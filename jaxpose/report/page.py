@@ -1,0 +1,78 @@
+"""`report.html`: one self-contained page with the curves, the scores and the gallery."""
+
+import base64
+import io
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+from jaxpose.formats.files import read_json, write_atomically
+from jaxpose.formats.results import Pose, format_poses
+from jaxpose.metrics.multimodal import table
+from jaxpose.training.history import read_history
+from jaxpose.training.workdir import Workdir
+
+_CURVES = {
+    "pose_loss": "Pose loss",
+    "mal": "MAL",
+    "feature_rms": "Feature RMS",
+    "gradient_norm": "Gradient norm",
+    "learning_rate": "Learning rate",
+    "crops_per_second": "Crops per second",
+}
+_LOGARITHMIC = ("pose_loss", "mal", "gradient_norm")
+
+
+def save_evaluation(
+    folder: Path, scores: dict[str, Any], poses: Sequence[Pose], gallery: list[dict[str, Any]]
+) -> None:
+    write_atomically(folder / "predictions.json", format_poses(poses))
+    write_atomically(folder / "gallery.json", json.dumps(gallery))
+    write_atomically(folder / "scores.json", json.dumps(scores, indent=1))
+
+
+def write_report(folder: Path) -> Path:
+    """From a workdir, or any folder with `evaluations` in it."""
+    workdir, evaluations = Workdir(folder), []
+    for path in sorted(workdir.evaluations.glob("*/scores.json")):
+        scores = read_json(path)
+        gallery = read_json(path.with_name("gallery.json"))
+        evaluations.append({"scores": scores, "table": table(scores), "gallery": gallery})
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jaxpose.report", "."), autoescape=True
+    )
+    page = environment.get_template("page.html").render(
+        title=folder.resolve().name,
+        evaluations=evaluations,
+        curves=_curves(read_history(workdir.metrics)),
+        config=json.dumps(workdir.read()["config"], indent=2)
+        if workdir.run_file.exists()
+        else None,
+    )
+    write_atomically(folder / "report.html", page)
+    return folder / "report.html"
+
+
+def _curves(history: list[dict[str, float]]) -> str | None:
+    """A PNG in base64."""
+    if not history:
+        return None
+    names = [name for name in _CURVES if name in history[-1]]
+    figure = Figure(figsize=(12, 5.5), dpi=110, layout="constrained")
+    for index, name in enumerate(names, 1):
+        axes = figure.add_subplot(2, (len(names) + 1) // 2, index)
+        values = [row[name] for row in history]
+        axes.plot([row["step"] for row in history], values, marker="." if len(values) < 30 else "")
+        axes.set(title=_CURVES[name], xlabel="step")
+        if name in _LOGARITHMIC and min(values) > 0:
+            axes.set_yscale("log")
+        else:
+            axes.set_ylim(0, 1.05 * max(values) or 1)
+        axes.grid(alpha=0.3)
+    png = io.BytesIO()
+    figure.savefig(png, format="png")
+    return base64.b64encode(png.getvalue()).decode()

@@ -1,0 +1,79 @@
+"""The devices as one data-parallel mesh, and the settings that make them fast."""
+
+import ctypes
+import functools
+import os
+import platform
+import statistics
+import timeit
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import DTypeLike
+
+from jaxpose.errors import UserError
+
+PRECISIONS = ("auto", "bfloat16", "float32")
+CACHE_BYTES = 2 << 30
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def shardings(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedSharding]:
+    """A copy on every device, and a split of the leading axis among them."""
+    mesh = Mesh(np.array(devices), ("data",))
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("data"))
+
+
+def compute_dtype(precision: str) -> DTypeLike:
+    """`auto` is bfloat16 where the hardware multiplies it, since emulation is slower than float32."""
+    if precision not in PRECISIONS:
+        raise UserError(f"The precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
+    if precision == "auto":
+        precision = "bfloat16" if _has_bfloat16() else "float32"
+    return jnp.dtype(precision)
+
+
+def _has_bfloat16() -> bool:
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        cpu = Path("/proc/cpuinfo")
+        return cpu.exists() and "avx512_bf16" in cpu.read_text()
+    return device.platform == "tpu" or float(device.compute_capability) >= 8
+
+
+def compile_tuned(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, with the compiler settings that measured fastest on this platform."""
+    cpu = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=cpu, **options)
+
+
+@functools.cache
+def tune_process() -> None:
+    """Keep compiled programs between runs, and freed memory between steps."""
+    if jax.config.jax_compilation_cache_dir is None:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(home / "jaxpose" / "compiled"))
+        # With a size limit JAX locks the cache, which makes it safe for runs to share.
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    if platform.libc_ver()[0] == "glibc":
+        # glibc would hand each step's scratch memory back to the kernel, and faulting it in again
+        # takes over a third of a step on a CPU.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def product_rate(dtype: DTypeLike, repeats: int = 5) -> float:
+    """Operations a second in a large matrix product on one device: the ceiling for any model."""
+    rows, inner, columns = 1536, 768, 3072
+    a, b = jnp.ones((rows, inner), dtype), jnp.ones((inner, columns), dtype)
+    product = jax.jit(functools.partial(jnp.matmul, preferred_element_type=jnp.float32))
+    seconds = timeit.repeat(lambda: product(a, b).block_until_ready(), repeat=repeats + 1, number=1)
+    return 2 * rows * inner * columns / statistics.median(seconds[1:])

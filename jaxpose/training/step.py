@@ -1,0 +1,92 @@
+"""The training step. The state is replicated, the batch is split, and gradients are averaged."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import NamedSharding
+
+from jaxpose.methods.mape import Batch, Extras, Mape
+from jaxpose.models.variables import Variables
+from jaxpose.training.devices import compile_tuned
+from jaxpose.training.optimizer import Optimizer
+
+type Metrics = dict[str, jax.Array]
+
+
+class State(NamedTuple):
+    step: Any  # how many steps are done
+    variables: Variables
+    optimizer: optax.OptState
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trainer:
+    method: Mape
+    optimizer: Optimizer
+    steps: int
+    seed: int = 0
+    accumulate: int = 1  # passes that one batch is cut into
+
+    @property
+    def _transform(self) -> optax.GradientTransformation:
+        return self.optimizer.build(self.method.model, self.steps)
+
+    def start(self, variables: Variables) -> State:
+        trainable = self.optimizer.trainable(self.method.model, variables)
+        return State(jnp.zeros((), jnp.int32), variables, self._transform.init(trainable))
+
+    def compile(self, replicated: NamedSharding) -> Any:
+        """`step` for the sharding's devices. It reuses the memory of the state that it is given."""
+        return compile_tuned(self.step, donate_argnums=0, out_shardings=replicated)
+
+    def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        gradients, (statistics, metrics) = self._mean_gradients(state.variables, batch, key)
+        trainable = {name: state.variables[name] for name in gradients}
+        updates, optimizer = self._transform.update(gradients, state.optimizer, trainable)
+        variables = state.variables | statistics | optax.apply_updates(trainable, updates)
+        metrics |= {
+            "gradient_norm": optax.tree.norm(gradients),
+            "learning_rate": self.optimizer.rate(state.step, self.steps),
+        }
+        return State(state.step + 1, variables, optimizer), metrics
+
+    def _gradients(
+        self, variables: Variables, batch: Batch, key: jax.Array
+    ) -> tuple[Variables, Extras]:
+        differentiate = jax.value_and_grad(
+            lambda trainable: self.method(variables | trainable, batch, key), has_aux=True
+        )
+        (loss, extras), gradients = differentiate(
+            self.optimizer.trainable(self.method.model, variables)
+        )
+        return gradients, extras._replace(metrics=extras.metrics | {"loss": loss})
+
+    def _mean_gradients(
+        self, variables: Variables, batch: Batch, key: jax.Array
+    ) -> tuple[Variables, Extras]:
+        passes = self.accumulate
+        if passes == 1:
+            return self._gradients(variables, batch, key)
+
+        def add_pass(
+            carried: tuple[Variables, Variables], part: tuple[Batch, jax.Array]
+        ) -> tuple[tuple[Variables, Variables], Metrics]:
+            total, statistics = carried
+            gradients, extras = self._gradients(variables | statistics, *part)
+            return (
+                optax.tree.add_scale(total, 1 / passes, gradients),
+                extras.statistics,
+            ), extras.metrics
+
+        # Each pass takes every n-th person, so that nobody moves to another device.
+        parts = jax.tree.map(lambda x: x.reshape(-1, passes, *x.shape[1:]).swapaxes(0, 1), batch)
+        zeros = optax.tree.zeros_like(self.optimizer.trainable(self.method.model, variables))
+        statistics = {name: x for name, x in variables.items() if name.startswith("batch_stats/")}
+        (gradients, statistics), metrics = jax.lax.scan(
+            add_pass, (zeros, statistics), (parts, jax.random.split(key, passes))
+        )
+        return gradients, Extras(statistics, jax.tree.map(jnp.mean, metrics))

@@ -1,0 +1,112 @@
+"""A run's folder: what it holds, and the check that a resumed run is the same run."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jaxpose.errors import UserError
+from jaxpose.formats.files import check_version, read_json, write_atomically
+from jaxpose.models.variables import flatten, shapes
+from jaxpose.training import checkpoints
+from jaxpose.weights.card import ModelCard
+from jaxpose.weights.export import Weights
+
+FORMAT_VERSION = 1
+# These leave what is learnt as it is. The data may move, since its labels are compared instead.
+FREE_FIELDS = ("checkpoint_every", "log_every", "remat", "data/workers", "data/root")
+
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Workdir:
+    path: Path
+
+    @property
+    def run_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations"
+
+    @property
+    def step(self) -> int | None:
+        return checkpoints.newest_step(self.checkpoints)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise UserError(
+                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read(self) -> dict[str, Any]:
+        """`config`, `card`, `steps`, and `labels`, a hash of the training labels."""
+        run = read_json(self.run_file)
+        check_version(run.get("format_version"), FORMAT_VERSION, self.run_file)
+        return run
+
+    def write(self, config: Mapping[str, Any], card: ModelCard, steps: int, labels: str) -> None:
+        run = {"config": config, "card": card.to_json(), "steps": steps, "labels": labels}
+        write_atomically(
+            self.run_file, json.dumps({"format_version": FORMAT_VERSION} | run, indent=1)
+        )
+
+    def check_config(self, config: Mapping[str, Any]) -> None:
+        """Refuses a folder that holds anything but a run with this config."""
+        if not self.run_file.exists():
+            ours = (
+                self.checkpoints,
+                self.metrics,
+                self.events,
+                self.evaluations,
+                self.path / "report.html",
+            )
+            if taken := [path for path in ours if path.exists()]:
+                raise UserError(f"{taken[0]} is not from a jaxpose run. Choose another --workdir.")
+            return
+        stored, given = flatten(self.read()["config"]), flatten(json.loads(json.dumps(config)))
+        changes = [
+            f"  {name.replace('/', '.')}: {stored.get(name)!r} there, {given.get(name)!r} here"
+            for name in sorted(stored.keys() | given.keys())
+            if name not in FREE_FIELDS and stored.get(name) != given.get(name)
+        ]
+        if changes:
+            remedy = "Resume it with the same config, or choose another --workdir."
+            raise UserError(
+                "\n".join([f"{self.path} holds a run with another config:", *changes, remedy])
+            )
+
+    def weights(self) -> Weights:
+        """From the newest checkpoint."""
+        run = self.read()
+        if (step := self.step) is None:
+            raise UserError(f"{self.path} has no checkpoint yet. Let its training run for longer.")
+        card = ModelCard.from_json(run["card"])
+        variables = checkpoints.read_variables(self.checkpoints, step, shapes(card.model))
+        return Weights(card, variables, run["config"])
