@@ -1,7 +1,6 @@
 """What every pose data set shares: a cached ArrayRecord build that follows its source files."""
 
 import abc
-
 import dataclasses
 import hashlib
 import itertools
@@ -121,7 +120,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         return Split(skeleton=skeleton, records=_StoredRecords(self.data_dir, split))
 
     def facts(self, split: str) -> dict[str, Any]:
-        """`skeleton`, `people` (a record and a person for each pose), `labels` (a hash) and more."""
+        """`skeleton`, `people` (a record and a person per pose), `labels` (a hash) and more."""
         metadata: Any = self.info.metadata
         return metadata[split]
 
@@ -219,7 +218,7 @@ def _facts(split: Split) -> dict[str, Any]:
 
 class _LocalInfo(tfds.core.DatasetInfo):
     def initialize_from_bucket(self) -> None:
-        """Google's bucket knows nothing of these data sets, and asking stalls an offline machine."""
+        """Google's bucket knows nothing of these data sets, and asking it stalls offline."""
 
 
 class _StoredRecords(Sequence[Record]):
@@ -230,7 +229,8 @@ class _StoredRecords(Sequence[Record]):
 
     @cached_property
     def _source(self) -> Any:
-        return tfds.builder_from_directory(self._folder).as_data_source(self._split)
+        builder: Any = tfds.builder_from_directory(self._folder)
+        return builder.as_data_source(self._split)
 
     def __len__(self) -> int:
         return len(self._source)

@@ -65,7 +65,8 @@ class CocoMm(PoseBuilder):
     def read(cls, root: Path | None, split: str) -> Split:
         if root is None:
             raise UserError("Give COCO's folder as the root: the labels are read from there.")
-        skeleton, frames = read_coco(*cls.sources(root, split))
+        labels, images = cls.sources(root, split)
+        skeleton, frames = read_coco(labels, images)
         return Split(
             skeleton=skeleton, records=[dict.fromkeys(MODALITIES, frame) for frame in frames]
         )
@@ -102,11 +103,11 @@ class CocoMm(PoseBuilder):
             return root
         size = sum(_ARCHIVES[name][1] for name in urls)
         _log.info(
-            f"Downloading COCO 2017 into {root}: {size:.1f} GB, and about {3 * size:.0f} GB of disk "
-            "once it is unpacked and built."
+            f"Downloading COCO 2017 into {root}: {size:.1f} GB, and about {3 * size:.0f} GB "
+            "of disk once it is unpacked and built."
         )
         try:
-            archives = dl_manager.download(urls)
+            archives: Any = dl_manager.download(urls)
         except (OSError, tfds.download.DownloadError) as error:
             listed = "\n  ".join(f"{SERVER}/{place}" for place, _ in _ARCHIVES.values())
             raise UserError(

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from datasets_tfds.builder import PoseBuilder
+from jaxpose.errors import UserError
 from jaxpose.formats.coco import read_coco
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import COCO
 from jaxpose.modalities import INFRARED, VISIBLE
-from jaxpose.errors import UserError
 
 _FILES = {
     VISIBLE: ("annotations/person_keypoints.json", "images/vis"),

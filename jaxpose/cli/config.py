@@ -68,7 +68,7 @@ def _set(config: ConfigDict, field: str, text: str) -> None:
         group[name] = _parse(text, kind)
     except (ValueError, SyntaxError, TypeError) as error:
         raise UserError(
-            f"{field} takes a value of type {kind.__name__}, not {text!r}. It is now {group[name]!r}."
+            f"{field} takes {kind.__name__} values such as {group[name]!r}, not {text!r}."
         ) from error
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -19,10 +19,14 @@ class _Say(logging.Handler):
         console.print(record.getMessage())
 
 
+_HANDLER = _Say()
+
+
 def show_logs() -> None:
     for name in ("jaxpose", "datasets_tfds"):
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [_Say()], False
+        logger.addHandler(_HANDLER)
+        logger.propagate = False
         logger.setLevel(logging.INFO)
     # Orbax and TFDS log routine matters as warnings, and tracebacks of errors that they also raise.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
@@ -36,7 +40,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress_bar(title: str, unit: str) -> Iterator[Callable[..., None]]:
+def progress_bar(title: str, unit: str) -> Generator[Callable[..., None]]:
     """Yields `update(done, total, note="")`. The bar appears at the first update."""
     bar = Progress(
         TextColumn(title, markup=False),
@@ -57,12 +61,12 @@ def progress_bar(title: str, unit: str) -> Iterator[Callable[..., None]]:
             if console.is_terminal:
                 bar.start()
         task = bar.tasks[0]
-        text = ", ".join(filter(None, [note, task.speed and f"{task.speed:.1f} {unit}/s"]))
+        text = ", ".join(filter(None, [note, f"{task.speed:.1f} {unit}/s" if task.speed else ""]))
         bar.update(task.id, completed=done, description=text)
         if not console.is_terminal and (
             done == total or time.monotonic() - printed > LOG_FILE_SECONDS
         ):
-            left = task.time_remaining and f"{duration(task.time_remaining)} left"
+            left = f"{duration(task.time_remaining)} left" if task.time_remaining else ""
             console.print(", ".join(filter(None, [f"{title} {done}/{total}", text, left])))
             printed = time.monotonic()
 

@@ -107,9 +107,7 @@ class Recipe:
                 f"msbn.block or optimizer.frozen_blocks is past the model's {model.depth} blocks."
             )
         if self.optimizer.frozen_blocks and not pretrained:
-            raise UserError(
-                "Without model.pretrained there is nothing to freeze: set optimizer.frozen_blocks=0."
-            )
+            raise UserError("Random weights cannot be frozen: set optimizer.frozen_blocks=0.")
         return ModelCard(
             model=model,
             skeleton=skeleton,
@@ -169,9 +167,10 @@ class Recipe:
         """How many passes a batch is cut into; without a setting, the fewest that should fit."""
         batch, passes, devices = self.config.batch_size, self.config.accumulate, jax.device_count()
         if batch % (unit := devices * (passes or 1)):
+            parts = f"{devices} devices" + f" and {passes} passes" * (passes > 1)
             raise UserError(
-                f"batch_size is {batch}, which {devices} devices{f' and {passes} passes' * (passes > 1)} "
-                f"do not divide. Use a multiple of {unit}, such as {math.ceil(batch / unit) * unit}."
+                f"batch_size is {batch}, which {parts} do not divide. "
+                f"Use a multiple of {unit}, such as {math.ceil(batch / unit) * unit}."
             )
         share, most_crops = batch // devices, 16 if ops.on_cpu() else 64
         fitting = (

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import jax
@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> None:
 
         def initial() -> Variables:
             pretrained = recipe.pretrained()
-            given = pretrained and pretrained.variables(card.model, card.skeleton)
+            given = pretrained.variables(card.model, card.skeleton) if pretrained else {}
             return initialize(card.model, config.seed, given)
 
         steps = loop.trainer.steps
@@ -146,7 +146,7 @@ def _warn_if_slow(recipe: Recipe, card: ModelCard, steps: int) -> None:
 
 
 @contextlib.contextmanager
-def _stop_on_signal() -> Iterator[Callable[[], bool]]:
+def _stop_on_signal() -> Generator[Callable[[], bool]]:
     """Ctrl-C and SIGTERM ask the loop to save and stop. `kill -9` is safe too, but loses steps."""
     asked = threading.Event()
     before = {

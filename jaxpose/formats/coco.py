@@ -1,6 +1,6 @@
 """COCO keypoint annotations to frames."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -57,7 +57,7 @@ def read_coco(
 
 
 @contextmanager
-def naming(path: Path, place: str) -> Iterator[None]:
+def naming(path: Path, place: str) -> Generator[None]:
     """Turns whatever a malformed entry raises into a message that says where it is."""
     try:
         yield

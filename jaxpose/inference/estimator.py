@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -91,7 +91,7 @@ class Estimator:
             yield Crop(crop, self.card.row(modality), geometry.invert(transform))
 
     def locate(self, crops: Iterable[Crop]) -> tuple[np.ndarray, np.ndarray]:
-        """Joints [N, K, 2] in their images' pixels, and scores [N, K], for a stream of any length."""
+        """Joints [N, K, 2] in their images' pixels, and scores [N, K], for any number of crops."""
         outputs, transforms, size = [], [], 0
         for batch in itertools.batched(crops, self._largest_batch):
             # A stream's last batch keeps the size of those before it.
@@ -121,7 +121,7 @@ class Estimator:
         self, variables: Variables, crops: jax.Array, rows: jax.Array
     ) -> tuple[jax.Array, jax.Array]:
         views = jnp.stack([crops, crops[:, :, ::-1]] if self.flip_test else [crops], axis=1)
-        outputs = self._model.apply(
+        outputs: Any = self._model.apply(
             nest(variables), jax.lax.collapse(views, 0, 2), rows.repeat(views.shape[1])
         )
         codec = self.card.codec

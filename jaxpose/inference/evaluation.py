@@ -29,7 +29,7 @@ def predict_split(
     detections: Detections | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Scene]:
-    """A scene per record, on every host. Without `detections`, each labelled person's box is used."""
+    """A scene per record, on every host. Without `detections`, the true boxes are used."""
     order = estimator.skeleton.order_of(split.skeleton)
     share = range(jax.process_index(), len(split.records), jax.process_count())
     scenes: dict[int, Scene] = {}

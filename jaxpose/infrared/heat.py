@@ -38,9 +38,8 @@ class Heat:
         heat = scene + body * (person - scene)
 
         heat = cv2.GaussianBlur(heat, (0, 0), rng.uniform(0.4, 1.6))
-        heat += rng.uniform(0, 0.6) * (
-            heat - cv2.GaussianBlur(heat, (15, 15), 4)
-        )  # sharpening halo
+        halo = rng.uniform(0, 0.6)  # of the camera's sharpening
+        heat = cv2.addWeighted(heat, 1 + halo, cv2.GaussianBlur(heat, (15, 15), 4), -halo, 0)
         heat = np.clip(rng.uniform(0.15, 0.4) + rng.uniform(0.6, 1) * heat, 0, 1) ** rng.uniform(
             0.8, 1.6
         )
@@ -50,7 +49,7 @@ class Heat:
 
 
 def _materials(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A random smooth function of colour, about -0.5 to 0.5: edges stay, brightness order does not."""
+    """A random smooth function of colour, about -0.5 to 0.5: it keeps edges, not brightness."""
     mixed = luma(image) * rng.uniform(2, 6) + image @ rng.normal(0, 1.5, 3).astype(np.float32)
     value = np.sin(mixed + rng.uniform(0, 2 * np.pi))
     return (value - value.mean()) / (4 * value.std() + 0.2)

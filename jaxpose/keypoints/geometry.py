@@ -1,4 +1,4 @@
-"""Affine maps [2, 3] between an image and a crop. Pixel centres lie at integers; points are x, y."""
+"""Affine maps [2, 3] between an image and a crop. Points are x, y, with centres at integers."""
 
 import numpy as np
 

@@ -77,5 +77,5 @@ class UdpCodec:
 
 
 def unmirror(heatmaps: jax.Array, flip: tuple[int, ...]) -> jax.Array:
-    """The heatmaps [..., h, w, K] of a mirrored crop, in the original's frame. UDP needs no shift."""
+    """A mirrored crop's heatmaps [..., h, w, K] in the original's frame. UDP needs no shift."""
     return heatmaps[..., ::-1, :][..., np.array(flip)]

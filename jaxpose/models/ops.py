@@ -103,7 +103,7 @@ _matmul.defvjp(_matmul_forward, _matmul_backward)
 
 
 def _patches(x: jax.Array, size: int, stride: int, padding: int) -> jax.Array:
-    """[N, H, W, C] -> [N, H', W', size * size * C]: what each output pixel of a convolution sees."""
+    """[N, H, W, C] -> [N, H', W', size * size * C]: what each output pixel sees."""
     x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
     n, height, width, _ = x.shape
     rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
@@ -191,7 +191,7 @@ _attention.defvjp(_attention_forward, _attention_backward)
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
 def layer_norm(x: jax.Array, scale: jax.Array, bias: jax.Array, epsilon: float) -> jax.Array:
-    """Over the last axis of float32 `x`. Its gradient keeps `x` alone, where autodiff keeps three."""
+    """Over the last axis of float32 `x`. It keeps one array for its gradient, not three."""
     return _layer_norm_forward(x, scale, bias, epsilon)[0]
 
 

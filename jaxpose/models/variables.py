@@ -29,9 +29,8 @@ def shapes(model: ViTPose) -> Variables:
     return jax.eval_shape(lambda: _initial(model, jax.random.key(0)))
 
 
-def initialize(model: ViTPose, seed: int, given: Variables | None = None) -> Variables:
+def initialize(model: ViTPose, seed: int, given: Variables) -> Variables:
     """`given`, and fresh values for all that it lacks."""
-    given = given or {}
 
     # Dropping the given ones inside `jit` spares compiling their initialisers.
     @jax.jit

@@ -1,6 +1,6 @@
 """Asynchronous Orbax checkpoints, which any number of devices can read back."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,9 +26,8 @@ class Checkpoints:
         options = ocp.CheckpointManagerOptions(max_to_keep=KEPT, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
-    def restore(self, like: State, sharding: NamedSharding) -> State:
-        """The newest one. `like` gives the shapes."""
-        step = self._manager.latest_step()
+    def restore(self, step: int, like: State, sharding: NamedSharding) -> State:
+        """`like` gives the shapes."""
         like = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), like
         )
@@ -52,7 +51,7 @@ class Checkpoints:
             self._manager.wait_until_finished()
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _writing(self) -> Generator[None]:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore raises ValueError for a full disk
@@ -81,7 +80,7 @@ def _items(kind: Any, state: State) -> ocp.args.Composite:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path) -> Generator[None]:
     try:
         yield
     except Exception as error:  # Orbax wraps TensorStore's errors in a bare Exception

@@ -31,7 +31,7 @@ def shardings(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedShardi
 
 
 def compute_dtype(precision: str) -> DTypeLike:
-    """`auto` is bfloat16 where the hardware multiplies it, since emulation is slower than float32."""
+    """`auto` is bfloat16 where the hardware multiplies it, as emulating it is slower."""
     if precision not in PRECISIONS:
         raise UserError(f"The precision is one of {', '.join(PRECISIONS)}, not {precision!r}.")
     if precision == "auto":

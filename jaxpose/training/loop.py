@@ -54,7 +54,7 @@ class Loop:
         batches = iter(prefetched)
         if step:
             like = jax.eval_shape(self.trainer.start, shapes(self.trainer.method.model))
-            state = checkpoints.restore(like, replicated)
+            state = checkpoints.restore(step, like, replicated)
         else:
             state = jax.jit(self.trainer.start, out_shardings=replicated)(jax.device_get(initial()))
         history = History(self.workdir, step) if hosts.is_leader() else None

@@ -1,6 +1,7 @@
 """AdamW with a warm-up, layer-wise rate decay and frozen early layers."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ class Optimizer:
         if not (0 < self.layer_decay <= 1 and 0 < self.beta2 < 1):
             raise UserError("optimizer.layer_decay and optimizer.beta2 must lie between 0 and 1.")
 
-    def rate(self, step: jax.Array, steps: int) -> jax.Array:
+    def rate(self, step: Any, steps: int) -> jax.Array:
         """The decoder's rate at `step`, counted from 0."""
         # A run cut short for a trial would otherwise never leave its warm-up.
         warmup = min(self.warmup_steps, steps // 5)
@@ -61,7 +62,7 @@ class Optimizer:
                 for name, value in parameters.items()
             }
 
-        def by_layer(updates: Variables, _: Variables | None) -> Variables:
+        def by_layer(updates: Any, _: Any) -> Any:
             return {
                 name: update * self.layer_decay ** (model.depth + 1 - _layer(model, name))
                 for name, update in updates.items()

@@ -47,7 +47,8 @@ class Trainer:
         gradients, (statistics, metrics) = self._mean_gradients(state.variables, batch, key)
         trainable = {name: state.variables[name] for name in gradients}
         updates, optimizer = self._transform.update(gradients, state.optimizer, trainable)
-        variables = state.variables | statistics | optax.apply_updates(trainable, updates)
+        trained: Any = optax.apply_updates(trainable, updates)
+        variables = state.variables | statistics | trained
         metrics |= {
             "gradient_norm": optax.tree.norm(gradients),
             "learning_rate": self.optimizer.rate(state.step, self.steps),

@@ -1,7 +1,7 @@
 """A run's folder: what it holds, and the check that a resumed run is the same run."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +52,7 @@ class Workdir:
         return checkpoints.newest_step(self.checkpoints)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> Generator[None]:
         lock = filelock.FileLock(self.path / _LOCK, blocking=False)
         try:
             lock.acquire()

@@ -1,6 +1,7 @@
 """All that weights need beside them to turn pixels into joints."""
 
 import dataclasses
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,8 +11,12 @@ from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.keypoints.udp import UdpCodec
 from jaxpose.models.vitpose import ViTPose
 
-# Flax's bookkeeping, and choices that each machine makes for itself.
-_UNSTORED = ("parent", "name", "dtype", "remat")
+# All but Flax's bookkeeping, and the choices that each machine makes for itself.
+_STORED = [
+    name
+    for name in inspect.signature(ViTPose).parameters
+    if name not in ("parent", "name", "dtype", "remat")
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +42,9 @@ class ModelCard:
         return self.modalities.index(modality) if self.model.modalities > 1 else 0
 
     def to_json(self) -> dict[str, Any]:
-        names = [field.name for field in dataclasses.fields(self.model)]
         return {
             "architecture": "vitpose",
-            "model": {name: getattr(self.model, name) for name in names if name not in _UNSTORED},
+            "model": {name: getattr(self.model, name) for name in _STORED},
             "skeleton": dataclasses.asdict(self.skeleton),
             "preprocessing": dataclasses.asdict(self.preprocessing),
             "codec": {"name": "udp", "sigma": self.sigma, "softmax": self.softmax},

@@ -122,7 +122,7 @@ class Pretrained:
         return fields
 
     @property
-    def normalization(self) -> dict[str, tuple[float, ...]]:
+    def normalization(self) -> dict[str, Any]:
         """The fields of `Preprocessing` that it was trained with, where it states them."""
         path = self.folder / "preprocessor_config.json"
         stated = read_json(path) if path.exists() else {}
@@ -157,7 +157,7 @@ class Pretrained:
         return Weights(card, self.variables(model, self.skeleton))
 
     def variables(self, model: ViTPose, skeleton: Skeleton) -> Variables:
-        """All of `model`'s encoder, and its decoder if this has one of that kind for these joints."""
+        """`model`'s encoder, and its decoder too if this has one of that kind for these joints."""
         own = self.architecture
         found = dict(_convert(name, tensor) for name, tensor in self._tensors().items())
         if own.get("decoder") == "simple":
@@ -209,7 +209,7 @@ class Pretrained:
             with open_tensors(path) as file:
                 wanted = (name for name in file.keys() if not _UNUSED.search(name))  # noqa: SIM118
                 tensors |= {name: file.get_tensor(name).astype(np.float32) for name in wanted}
-        # ViTPose+ splits each MLP's output between a shared part and an expert; the first is COCO's.
+        # ViTPose+ splits each MLP's output into a shared part and an expert's. COCO's is the first.
         for name in [name for name in tensors if ".experts." in name]:
             expert = tensors.pop(name)
             if (shared := name.replace("experts.0", "fc2")) != name:

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests import samples
+
+REPOSITORY = Path(__file__).parents[1]
+
+# Before JAX starts: four CPU devices, so that every test also exercises the sharding.
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("JAXPOSE_TEST_DATA", REPOSITORY.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set JAXPOSE_TEST_DATA to a folder with coco/ and rai-mm/")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def coco_root(tmp_path_factory):
+    return samples.write_coco(tmp_path_factory.mktemp("coco"))
+
+
+@pytest.fixture(scope="session")
+def rai_root(tmp_path_factory):
+    return samples.write_rai(tmp_path_factory.mktemp("rai"))

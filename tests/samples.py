@@ -1,0 +1,63 @@
+"""Small data sets of rendered figures, in their publishers' layouts."""
+
+import json
+
+from jaxpose.data.figures import SIZE, render_figure
+from jaxpose.formats.images import encode_jpeg
+from jaxpose.keypoints.skeleton import COCO
+
+
+def write_labelled(labels, images, numbers, modality="visible", categories=None):
+    images.mkdir(parents=True)
+    labels.parent.mkdir(exist_ok=True)
+    person = [{"id": 1, "name": "person", "keypoints": COCO.names}]
+    document = {"images": [], "annotations": [], "categories": categories or person}
+    for index, number in enumerate(numbers):
+        frame = render_figure(number)[modality]
+        (images / frame.file_name).write_bytes(frame.image)
+        document["images"].append(
+            {"id": number, "file_name": frame.file_name, "height": SIZE[0], "width": SIZE[1]}
+        )
+        document["annotations"].append(
+            {
+                "id": index,
+                "image_id": number,
+                "category_id": 1,
+                "bbox": frame.people.boxes[0].tolist(),
+                "keypoints": frame.people.keypoints[0].ravel().tolist(),
+                "area": float(frame.people.areas[0]),
+            }
+        )
+    labels.write_text(json.dumps(document))
+
+
+def write_coco(root):
+    for name, numbers in (("train2017", range(2000, 2012)), ("val2017", range(3000, 3005))):
+        write_labelled(root / "annotations" / f"person_keypoints_{name}.json", root / name, numbers)
+    return root
+
+
+def write_rai(root):
+    """Five pairs, of which the first two are dark."""
+    joints = [{"id": index, "name": name} for index, name in enumerate(COCO.names, 1)]
+    for modality, suffix, folder in (("visible", "", "vis"), ("infrared", "_ir", "ir")):
+        labels = root / "annotations" / f"person_keypoints{suffix}.json"
+        write_labelled(labels, root / "images" / folder, range(4000, 4005), modality, joints)
+    for number in (4000, 4001):
+        dark = render_figure(number)["visible"].pixels() // 8
+        (root / "images" / "vis" / f"{number}.jpg").write_bytes(encode_jpeg(dark))
+    return root
+
+
+def truth_as_results(labels):
+    people = json.loads(labels.read_text())["annotations"]
+    return [
+        {
+            "image_id": person["image_id"],
+            "category_id": 1,
+            "keypoints": person["keypoints"],
+            "score": 1,
+        }
+        for person in people
+        if any(person["keypoints"][2::3]) and not person.get("iscrowd")
+    ]

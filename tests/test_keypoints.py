@@ -1,0 +1,92 @@
+import cv2
+import jax
+import numpy as np
+import pytest
+
+from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.errors import UserError
+from jaxpose.keypoints import geometry
+from jaxpose.keypoints.skeleton import COCO, Skeleton
+from jaxpose.keypoints.suppression import distinct, pose_scores
+from jaxpose.keypoints.udp import UdpCodec, unmirror
+
+CODEC = UdpCodec(input_size=(256, 192), heatmap_size=(64, 48))
+EVERY = np.ones(17, bool)
+
+
+@pytest.mark.parametrize(
+    "codec",
+    [
+        CODEC,
+        UdpCodec(input_size=(384, 288), heatmap_size=(96, 72), sigma=3),
+        UdpCodec(input_size=(168, 126), heatmap_size=(48, 36), sigma=1.5, softmax=True),
+    ],
+)
+def test_a_joint_survives_crop_encode_and_decode(codec):
+    round_trip = jax.jit(lambda joints: codec.decode(codec.encode(joints, EVERY)[0]))
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        box = rng.uniform([-50, -50, 20, 20], [400, 400, 300, 400])
+        joints = box[:2] + box[2:] * rng.random((17, 2))
+        transform = geometry.crop_transform(box, codec.input_size, 1.25, mirror=rng.random() < 0.5)
+        decoded, scores = round_trip(geometry.apply(transform, joints))
+        np.testing.assert_allclose(
+            geometry.apply(geometry.invert(transform), decoded), joints, atol=0.1
+        )
+        assert scores.min() > 0.85
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("side", [60, 900])
+def test_pixels_move_as_the_joints_do(antialias, side):
+    y, x = np.mgrid[:1200, :1100]
+    spot = np.array([551.3, 604.7])
+    image = np.float32(np.exp(-((x - spot[0]) ** 2 + (y - spot[1]) ** 2) / (2 * (side / 30) ** 2)))
+    preprocessing = Preprocessing(input_size=(128, 96), antialias=antialias)
+    transform = preprocessing.transform(np.array([*spot - 0.3 * side, side, side]), 25, mirror=True)
+    moments = cv2.moments(preprocessing.crop(image[..., None], transform, "visible"))
+    centre = np.array([moments["m10"], moments["m01"]]) / moments["m00"]
+    np.testing.assert_allclose(centre, geometry.apply(transform, spot), atol=0.02)
+
+
+def test_the_flip_test_needs_no_shift():
+    joints = np.random.default_rng(0).uniform(30, 160, (17, 2))
+    mirrored = (joints * [-1, 1] + [191, 0])[list(COCO.flip)]
+    restored = unmirror(CODEC.encode(mirrored, EVERY)[0], COCO.flip)
+    np.testing.assert_allclose(restored, CODEC.encode(joints, EVERY)[0], atol=1e-5)
+
+
+@pytest.mark.parametrize(("softmax", "expected"), [(False, [1, 1, 0, 0]), (True, [1, 0, 0, 0])])
+def test_joints_that_cannot_be_drawn_weigh_nothing(softmax, expected):
+    codec = UdpCodec(input_size=(256, 192), heatmap_size=(64, 48), softmax=softmax)
+    joints = np.array([[50.0, 50], [-8, 50], [50, 300], [50, 50]])
+    heatmaps, weights = codec.encode(joints, np.array([True, True, True, False]))
+    assert weights.tolist() == heatmaps.any((0, 1)).tolist() == expected
+
+
+@pytest.mark.parametrize("value", [0, -1, 0.5])
+def test_a_flat_heatmap_decodes_to_finite_numbers(value):
+    joints, scores = CODEC.decode(np.full((64, 48, 2), value, np.float32))
+    assert np.isfinite(joints).all()
+    assert scores.tolist() == [max(value, 0)] * 2
+
+
+def test_flip_pairs_and_sigmas_come_from_names():
+    skeleton = Skeleton.from_names(["LeftWrist", "tail", "R_Ear", "right wrist", "ear-x", "L_Ear"])
+    assert skeleton.flip == (3, 1, 5, 0, 4, 2)
+    assert skeleton.sigmas == (0.062, 0.079, 0.035, 0.062, 0.079, 0.035)
+    assert COCO.flip == (0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15)
+
+
+def test_bad_skeletons_are_refused():
+    with pytest.raises(UserError, match="Flipping twice"):
+        Skeleton(names=("a", "b", "c"), flip=(1, 2, 0), sigmas=(1, 1, 1), limbs=())
+    with pytest.raises(UserError, match="beak"):
+        COCO.order_of(Skeleton.from_names(["nose", "beak"]))
+
+
+def test_ranking_and_suppression():
+    np.testing.assert_allclose(pose_scores(np.array([[0.9, 0.5, 0.1], [0.1, 0.1, 0.1]])), [0.7, 0])
+    pose = np.random.default_rng(0).uniform(0, 100, (17, 2))
+    poses = np.stack([pose, pose + 0.5, pose + 40])
+    assert distinct(poses, np.array([0.5, 0.9, 0.1]), np.full(3, 1e4), COCO) == [1, 2]

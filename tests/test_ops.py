@@ -1,0 +1,82 @@
+"""The tuned arithmetic against XLA's own, in values and gradients."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from jaxpose.models import ops
+
+NHWC = ("NHWC", "HWIO", "NHWC")
+
+
+@pytest.fixture(params=["cpu-float32", "cpu-bfloat16", "accelerator-float32"])
+def dtype(request, monkeypatch):
+    path, name = request.param.split("-")
+    monkeypatch.setattr(ops, "on_cpu", lambda: path == "cpu")
+    return jnp.dtype(name)
+
+
+def assert_same(ours, reference, shapes, dtype):
+    rng = np.random.default_rng(0)
+    inputs = [rng.standard_normal(shape, np.float32) for shape in shapes]
+    cotangent = rng.standard_normal(jax.eval_shape(reference, *inputs).shape, np.float32)
+
+    def with_gradients(function):
+        output, pullback = jax.vjp(function, *inputs)
+        return output, *pullback(cotangent)
+
+    found, expected = jax.jit(lambda: (with_gradients(ours), with_gradients(reference)))()
+    tolerance = 1e-5 if dtype == jnp.float32 else 2e-2
+    for a, b in zip(found, expected, strict=True):
+        np.testing.assert_allclose(a, b, atol=tolerance * np.abs(b).max())
+
+
+def test_dense(dtype):
+    assert_same(lambda x, w: ops.dense(x, w, dtype), jnp.matmul, [(2, 5, 7), (7, 3)], dtype)
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "outputs"),
+    [(1, 1, 0, 4), (3, 1, 1, 4), (3, 1, 1, 9), (3, 2, 1, 4), (4, 4, 2, 4), (1, 2, 0, 4)],
+)
+def test_conv(dtype, size, stride, padding, outputs):
+    def reference(x, w):
+        return lax.conv_general_dilated(
+            x, w, (stride,) * 2, [(padding,) * 2] * 2, dimension_numbers=NHWC
+        )
+
+    shapes = [(2, 10, 7, 3), (size, size, 3, outputs)]
+    assert_same(lambda x, w: ops.conv(x, w, stride, padding, dtype), reference, shapes, dtype)
+
+
+def test_transposed_conv(dtype):
+    def reference(x, w):
+        return lax.conv_transpose(
+            x, w, (2, 2), [(2, 2)] * 2, dimension_numbers=NHWC, transpose_kernel=True
+        )
+
+    assert_same(
+        lambda x, w: ops.conv_up(x, w, dtype), reference, [(2, 4, 3, 5), (4, 4, 6, 5)], dtype
+    )
+
+
+def test_attention(dtype):
+    assert_same(
+        lambda *x: ops.attention(*x, dtype), nn.dot_product_attention, [(2, 7, 3, 8)] * 3, dtype
+    )
+
+
+def test_layer_norm():
+    def reference(x, scale, bias):
+        return nn.LayerNorm(1e-6).apply({"params": {"scale": scale, "bias": bias}}, x)
+
+    assert_same(
+        lambda *x: ops.layer_norm(*x, 1e-6), reference, [(2, 5, 8), (8,), (8,)], jnp.float32
+    )
+
+
+def test_gelu():
+    assert_same(ops.gelu, lambda x: nn.gelu(x, approximate=False), [(1000,)], jnp.float32)

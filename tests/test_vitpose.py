@@ -1,0 +1,44 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxpose.models.variables import initialize, nest, shapes
+from jaxpose.models.vitpose import SIZES, ViTPose
+from tests import tiny
+
+IMAGES = np.random.default_rng(0).standard_normal((2, *tiny.SIZE, 3), np.float32)
+
+
+def parameters(model):
+    return sum(x.size for name, x in shapes(model).items() if name.startswith("params/"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "count"),
+    [
+        (SIZES["S"], 24_290_577),
+        (SIZES["B"], 89_994_513),
+        (SIZES["L"], 308_544_785),
+        (SIZES["H"], 637_208_849),
+        (SIZES["B"] | {"decoder": "simple"}, 85_912_337),
+        (SIZES["B"] | {"branch_width": 64, "modalities": 2}, 89_994_513 + 3_475_392),
+    ],
+)
+def test_parameter_counts(fields, count):
+    assert parameters(ViTPose(joints=17, **fields)) == count
+
+
+@pytest.mark.parametrize("fields", [{}, {"patch": 7, "class_token": True, "branch_block": 1}])
+def test_attaching_msbn_leaves_the_output_unchanged(fields):
+    plain = tiny.model(**fields)
+    wrapped = plain.clone(modalities=2, branch_width=2)
+    variables, modality = tiny.random_variables(plain), np.array([0, 1])
+    expected = jax.jit(plain.apply)(nest(variables), IMAGES, modality).maps
+    apply = jax.jit(wrapped.apply)
+    found = apply(nest(initialize(wrapped, 0, variables)), IMAGES, modality).maps
+    assert found.shape == (2, *plain.heatmap_size, 17)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    trained = nest(tiny.random_variables(wrapped))
+    difference = apply(trained, IMAGES, modality).maps - apply(trained, IMAGES, 0 * modality).maps
+    assert (np.abs(difference).max((1, 2, 3)) > 1e-3).tolist() == [False, True]
