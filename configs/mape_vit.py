@@ -41,6 +41,7 @@ PAPER: dict[str, Any] = {
         "schedule": "step",
         "warmup_steps": 500,
         "weight_decay": 0.1,
+        "encoder_share": 1.0,
         "layer_decay": 0.75,
         "beta2": 0.999,
         "clip_norm": 1.0,
@@ -95,13 +96,18 @@ DEMO: dict[str, Any] = {
 
 CPU: dict[str, Any] = {
     "batch_size": 4,
-    "steps": 1200,
+    "steps": 1600,
     "checkpoint_every": 500,
     "sigma": 1.5,
     "crop": {"size": (168, 126), "padding": 1.15, "antialias": True, "window_visible": True},
-    "model": {"pretrained": "facebook/dinov2-small", "decoder_width": 64},
-    "msbn": {"width": 16, "cells": 2},
-    "optimizer": {"learning_rate": 1e-3, "layer_decay": 0.8},
+    "model": {"pretrained": "facebook/dinov2-small", "depth": 10, "decoder_width": 64},
+    "msbn": {"width": 16, "cells": 2, "block": 4},
+    "optimizer": {
+        "learning_rate": 6e-3,
+        "encoder_share": 0.012,
+        "layer_decay": 0.9,
+        "frozen_blocks": 4,
+    },
     "augmentation": {"camera_chance": 0.3, "night_chance": 0.25},
 }
 

@@ -12,7 +12,7 @@ from jaxpose.formats.record import Frame, People, Record
 
 def features(modalities: Iterable[str]) -> tfds.features.FeaturesDict:
     def frame() -> dict[str, Any]:
-        def per_person(*shape: int, dtype: type = np.float32) -> tfds.features.Tensor:
+        def rows(*shape: int, dtype: type = np.float32) -> tfds.features.Tensor:
             return tfds.features.Tensor(shape=(None, *shape), dtype=dtype)
 
         return {
@@ -22,13 +22,12 @@ def features(modalities: Iterable[str]) -> tfds.features.FeaturesDict:
             # Ids are JSON text, because they may be numbers or strings.
             "image_id": tfds.features.Text(),
             "person_ids": tfds.features.Text(),
-            "boxes": per_person(4),
-            # Two sizes vary here, which TFDS can store only as bytes.
-            "keypoints": tfds.features.Tensor(
-                shape=(None, None, 3), dtype=np.float32, encoding="bytes"
-            ),
-            "areas": per_person(),
-            "crowd": per_person(dtype=np.bool_),
+            "boxes": rows(4),
+            # A row per joint of each person in turn: TFDS cannot keep two open sizes if one is 0.
+            "keypoints": rows(3),
+            "joints": tfds.features.Scalar(np.int32),
+            "areas": rows(),
+            "crowd": rows(dtype=np.bool_),
         }
 
     return tfds.features.FeaturesDict({modality: frame() for modality in modalities})
@@ -42,7 +41,8 @@ def to_example(record: Record) -> dict[str, Any]:
             "image_id": json.dumps(frame.image_id),
             "person_ids": json.dumps(frame.people.ids),
             "boxes": frame.people.boxes,
-            "keypoints": frame.people.keypoints,
+            "keypoints": frame.people.keypoints.reshape(-1, 3),
+            "joints": frame.people.keypoints.shape[1],
             "areas": frame.people.areas,
             "crowd": frame.people.crowd,
         }
@@ -59,7 +59,7 @@ def to_record(example: Mapping[str, Any]) -> Record:
             people=People(
                 ids=json.loads(frame["person_ids"]),
                 boxes=frame["boxes"],
-                keypoints=frame["keypoints"],
+                keypoints=frame["keypoints"].reshape(-1, frame["joints"], 3),
                 areas=frame["areas"],
                 crowd=frame["crowd"].astype(bool),
             ),

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -11,13 +12,14 @@ REPOSITORY = Path(__file__).parents[1]
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+# Before TFDS is imported: caches of the tests' own, apart from the models already downloaded.
+CACHES = tempfile.TemporaryDirectory(prefix="jaxpose-tests-")
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+os.environ["TFDS_DATA_DIR"] = os.environ["XDG_CACHE_HOME"] = CACHES.name
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_caches(tmp_path_factory):
-    os.environ["TFDS_DATA_DIR"] = str(tmp_path_factory.mktemp("tfds"))
-    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def pytest_unconfigure():
+    CACHES.cleanup()
 
 
 @pytest.fixture(scope="session")

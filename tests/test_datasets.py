@@ -100,7 +100,6 @@ def server(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
         monkeypatch.setattr(coco_mm, "SERVER", f"http://127.0.0.1:{running.server_port}")
-        monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
         yield site
         running.shutdown()
 
@@ -116,9 +115,9 @@ def test_without_a_root_coco_is_downloaded_and_the_size_said_first(
     assert "20.4 GB" in caplog.text
 
 
-def test_a_failed_download_says_what_to_fetch(server):
+def test_a_failed_download_says_what_to_fetch(server, tmp_path):
     with pytest.raises(UserError, match=r"(?s)zips/train2017\.zip.*unzip them into"):
-        tfds.data_source("coco_mm", split="train")
+        tfds.data_source("coco_mm", split="train", data_dir=tmp_path)
 
 
 @pytest.mark.slow

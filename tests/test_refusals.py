@@ -2,6 +2,7 @@
 
 import pytest
 
+from jaxpose.cli import datasets
 from jaxpose.cli.config import load_config
 from jaxpose.cli.main import main
 from jaxpose.training.workdir import Workdir
@@ -31,9 +32,8 @@ def refusal(arguments, capsys):
     ],
 )
 def test_a_bad_config(change, message, coco_root, tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path / "tfds"))
+    monkeypatch.setattr(datasets, "prepare", lambda _: pytest.fail("refused too late"))
     assert message in refusal(train_arguments(coco_root, tmp_path / "run", **change), capsys)
-    assert not list(tmp_path.glob("tfds/*"))
 
 
 def test_a_folder_of_another_layout(rai_root, tmp_path, capsys):

@@ -46,7 +46,9 @@ def one_step(trainer, devices=1):
 def assert_same_step(found, expected):
     """Adam's moments hold the gradients. Its first update is their sign, which noise can flip."""
     (state, metrics), (expected_state, expected_metrics) = found, expected
-    assert metrics == pytest.approx(expected_metrics, rel=1e-4)
+    assert jax.tree.map(float, metrics) == pytest.approx(
+        jax.tree.map(float, expected_metrics), rel=1e-4
+    )
     for a, b in zip(*(jax.tree.leaves(s.optimizer) for s in (state, expected_state)), strict=True):
         np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-6)
     differences = [

@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -33,7 +34,7 @@ _CHOICES = {
 _AT_LEAST = {
     0: "seed steps accumulate mal.weight msbn.width msbn.block model.width model.depth model.heads "
     "model.patch model.patch_padding model.drop_path optimizer.warmup_steps optimizer.weight_decay "
-    "optimizer.frozen_blocks",
+    "optimizer.frozen_blocks optimizer.encoder_share",
     1: "batch_size epochs checkpoint_every log_every msbn.cells model.decoder_width crop.padding",
     0.5: "sigma",
     -1: "data.workers",
@@ -75,11 +76,12 @@ class Recipe:
     def steps(self, people: int) -> int:
         return self.config.steps or math.ceil(self.config.epochs * people / self.config.batch_size)
 
+    @cached_property
     def pretrained(self) -> Pretrained | None:
         return Pretrained.open(source) if (source := self.config.model.pretrained) else None
 
     def card(self, skeleton: Skeleton) -> ModelCard:
-        config, pretrained = self.config, self.pretrained()
+        config, pretrained = self.config, self.pretrained
         msbn = config.method == "mape" and config.msbn.enabled
         model = ViTPose(
             joints=len(skeleton),

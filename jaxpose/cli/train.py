@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> None:
         loop, card = _plan(recipe, training, workdir)
 
         def initial() -> Variables:
-            pretrained = recipe.pretrained()
+            pretrained = recipe.pretrained
             given = pretrained.variables(card.model, card.skeleton) if pretrained else {}
             return initialize(card.model, config.seed, given)
 

@@ -21,6 +21,7 @@ class Optimizer:
     schedule: str = "step"
     warmup_steps: int = 500
     weight_decay: float = 0.1
+    encoder_share: float = 1.0  # of the rate, before the decay by layer
     layer_decay: float = 1.0
     beta2: float = 0.999
     clip_norm: float = 1.0
@@ -63,10 +64,7 @@ class Optimizer:
             }
 
         def by_layer(updates: Any, _: Any) -> Any:
-            return {
-                name: update * self.layer_decay ** (model.depth + 1 - _layer(model, name))
-                for name, update in updates.items()
-            }
+            return {name: update * self._share(model, name) for name, update in updates.items()}
 
         return optax.chain(
             optax.clip_by_global_norm(self.clip_norm),
@@ -78,6 +76,10 @@ class Optimizer:
             ),
             optax.stateless(by_layer),
         )
+
+    def _share(self, model: ViTPose, name: str) -> float:
+        below_top = model.depth + 1 - _layer(model, name)
+        return self.encoder_share * self.layer_decay**below_top if below_top else 1.0
 
 
 def _layer(model: ViTPose, name: str) -> int:
