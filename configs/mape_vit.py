@@ -19,7 +19,7 @@ PAPER: dict[str, Any] = {
     "log_every": 50,
     "loss": "squared_error",  # or cross_entropy
     "sigma": 2.0,
-    "data": {"name": "coco_mm", "root": "", "translator": "heat", "workers": -1},
+    "data": {"name": "coco_mm", "root": "", "translator": "heat", "balance": False, "workers": -1},
     "crop": {"size": (256, 192), "padding": 1.25, "antialias": False, "window_visible": False},
     "model": {
         "pretrained": "facebook/vit-mae-base",
@@ -99,6 +99,7 @@ CPU: dict[str, Any] = {
     "steps": 1600,
     "checkpoint_every": 500,
     "sigma": 1.5,
+    "data": {"balance": True},
     "crop": {"size": (168, 126), "padding": 1.15, "antialias": True, "window_visible": True},
     "model": {"pretrained": "facebook/dinov2-small", "depth": 10, "decoder_width": 64},
     "msbn": {"width": 16, "cells": 2, "block": 4},

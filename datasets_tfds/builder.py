@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from datasets_tfds.features import features, to_example, to_record
+from jaxpose.data.sampling import list_people
 from jaxpose.errors import UserError
 from jaxpose.formats.files import read_bytes
 from jaxpose.formats.record import Record, Split
@@ -120,7 +121,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         return Split(skeleton=skeleton, records=_StoredRecords(self.data_dir, split))
 
     def facts(self, split: str) -> dict[str, Any]:
-        """`skeleton`, `people` (a record and a person per pose), `labels` (a hash) and more."""
+        """`skeleton`, `people` (as from `list_people`), `labels` (a hash) and more."""
         metadata: Any = self.info.metadata
         return metadata[split]
 
@@ -204,14 +205,12 @@ def _worth_storing(split: Split, name: str) -> Split:
 
 
 def _facts(split: Split) -> dict[str, Any]:
-    people, labels = [], hashlib.sha256()
-    for index, record in enumerate(split.records):
-        frame = next(iter(record.values()))
-        people += [(index, int(person)) for person in frame.people.posed]
+    labels = hashlib.sha256()
+    for frame in (frame for record in split.records for frame in record.values()):
         labels.update(np.append(frame.people.boxes, frame.people.keypoints).tobytes())
     return {
         "skeleton": dataclasses.asdict(split.skeleton),
-        "people": people,
+        "people": list_people(split.records, split.skeleton),
         "labels": labels.hexdigest(),
     }
 

@@ -18,6 +18,7 @@ from jaxpose.cli.eval import score_model, show
 from jaxpose.cli.hosts import join_hosts
 from jaxpose.cli.recipe import Recipe
 from jaxpose.data.pipeline import Batches, Examples
+from jaxpose.data.sampling import balanced
 from jaxpose.errors import UserError
 from jaxpose.inference.estimator import Estimator
 from jaxpose.keypoints.skeleton import COCO
@@ -104,7 +105,7 @@ def _plan(
         _warn_if_slow(recipe, card, steps)
     examples = Examples(
         split=split,
-        people=people,
+        people=balanced(people) if config.data.balance else people,
         views={modality: card.row(modality) for modality in recipe.views},
         preprocessing=card.preprocessing,
         augmentation=recipe.augmentation,

@@ -22,13 +22,13 @@ class Examples:
     """Makes a training example of one person: the same crop of each view, and one target."""
 
     split: Split
-    people: np.ndarray  # [N, 2]: a record, and a person within it
+    people: np.ndarray  # an epoch: rows that start with a record and a person within it
     views: dict[str, int]  # the row of MSBN, by modality
     preprocessing: Preprocessing
     augmentation: Augmentation
 
     def make(self, index: int, rng: np.random.Generator) -> Example:
-        record_index, person = self.people[index]
+        record_index, person = self.people[index, :2]
         record = self.split.records[int(record_index)]
         labels = record[next(iter(self.views))].people
         transform, keypoints = self.augmentation.place(
