@@ -20,7 +20,13 @@ PAPER: dict[str, Any] = {
     "loss": "squared_error",  # or cross_entropy
     "sigma": 2.0,
     "data": {"name": "coco_mm", "root": "", "translator": "heat", "balance": False, "workers": -1},
-    "crop": {"size": (256, 192), "padding": 1.25, "antialias": False, "window_visible": False},
+    "crop": {
+        "size": (256, 192),
+        "padding": 1.25,
+        "stretch": 1.0,
+        "antialias": False,
+        "window_visible": False,
+    },
     "model": {
         "pretrained": "facebook/vit-mae-base",
         # These six follow the pretrained checkpoint unless they are set.
@@ -32,6 +38,7 @@ PAPER: dict[str, Any] = {
         "decoder": "",
         "patch_padding": 2,
         "decoder_width": 256,
+        "tilt": False,
         "drop_path": 0.3,
     },
     "msbn": {"enabled": True, "width": 64, "cells": 4, "block": 0},
@@ -98,16 +105,22 @@ CPU: dict[str, Any] = {
     "batch_size": 4,
     "steps": 1600,
     "checkpoint_every": 500,
-    "sigma": 1.5,
+    "sigma": 1.25,
     "data": {"balance": True},
-    "crop": {"size": (168, 126), "padding": 1.15, "antialias": True, "window_visible": True},
-    "model": {"pretrained": "facebook/dinov2-small", "depth": 10, "decoder_width": 64},
-    "msbn": {"width": 16, "cells": 2, "block": 4},
+    "crop": {
+        "size": (168, 126),
+        "padding": 1.15,
+        "stretch": 1.5,
+        "antialias": True,
+        "window_visible": True,
+    },
+    "model": {"pretrained": "facebook/dinov2-small", "decoder_width": 128, "tilt": True},
+    "msbn": {"width": 16, "cells": 2, "block": 6},
     "optimizer": {
         "learning_rate": 6e-3,
-        "encoder_share": 0.012,
+        "encoder_share": 0.007,
         "layer_decay": 0.9,
-        "frozen_blocks": 4,
+        "frozen_blocks": 6,
     },
     "augmentation": {"camera_chance": 0.3, "night_chance": 0.25},
 }

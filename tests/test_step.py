@@ -37,9 +37,7 @@ def one_step(trainer, devices=1):
     if jax.device_count() < devices:
         pytest.skip(f"needs {devices} devices")
     replicated, split = shardings(jax.devices()[:devices])
-    state = jax.jit(trainer.start, out_shardings=replicated)(
-        tiny.random_variables(trainer.method.model)
-    )
+    state = trainer.place(tiny.random_variables(trainer.method.model), replicated)
     return jax.device_get(trainer.compile(replicated)(state, jax.device_put(BATCH, split)))
 
 

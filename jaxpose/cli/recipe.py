@@ -6,10 +6,15 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxpose.data.augmentation import Augmentation
+from jaxpose.data.pipeline import Batches, Examples
 from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.data.sampling import balanced
 from jaxpose.errors import UserError
+from jaxpose.formats.record import Split
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.methods.mape import DIRECTIONS, Mape
 from jaxpose.methods.supervised import POSE_LOSSES
@@ -35,7 +40,8 @@ _AT_LEAST = {
     0: "seed steps accumulate mal.weight msbn.width msbn.block model.width model.depth model.heads "
     "model.patch model.patch_padding model.drop_path optimizer.warmup_steps optimizer.weight_decay "
     "optimizer.frozen_blocks optimizer.encoder_share",
-    1: "batch_size epochs checkpoint_every log_every msbn.cells model.decoder_width crop.padding",
+    1: "batch_size epochs checkpoint_every log_every msbn.cells model.decoder_width crop.padding "
+    "crop.stretch",
     0.5: "sigma",
     -1: "data.workers",
 }
@@ -55,6 +61,10 @@ class Recipe:
         size = config.crop.size
         if len(size) != 2 or not all(isinstance(side, int) and side >= 16 for side in size):
             raise UserError(f"crop.size is a height and a width of 16 pixels or more, not {size}.")
+        if config.model.tilt and not POSE_LOSSES[config.loss].softmax:
+            raise UserError(
+                f"model.tilt works on logits: with the {config.loss} loss, set it to false."
+            )
         self.config = config
         self.views = VIEWS[config.method]
         self.augmentation = Augmentation(**config.augmentation)
@@ -88,6 +98,7 @@ class Recipe:
             input_size=config.crop.size,
             patch_padding=config.model.patch_padding,
             drop_path=config.model.drop_path,
+            tilt=config.model.tilt,
             decoder_width=config.model.decoder_width,
             modalities=len(self.views) if msbn else 1,
             # With MSBN off, MAPE keeps its branch, under a BatchNorm that the modalities share.
@@ -116,6 +127,7 @@ class Recipe:
             preprocessing=Preprocessing(
                 input_size=config.crop.size,
                 padding=config.crop.padding,
+                stretch=config.crop.stretch,
                 antialias=config.crop.antialias,
                 windowed=MODALITIES if config.crop.window_visible else (INFRARED,),
                 **pretrained.normalization if pretrained else {},
@@ -140,6 +152,25 @@ class Recipe:
             steps=steps,
             seed=config.seed,
             accumulate=self.accumulate,
+        )
+
+    def batches(self, card: ModelCard, split: Split, people: ArrayLike) -> Batches:
+        """`people` is as from `list_people`."""
+        epoch = np.asarray(people)
+        examples = Examples(
+            split=split,
+            people=balanced(epoch) if self.config.data.balance else epoch,
+            views={modality: card.row(modality) for modality in self.views},
+            preprocessing=card.preprocessing,
+            augmentation=self.augmentation,
+        )
+        return Batches(
+            examples=examples,
+            batch_size=self.config.batch_size,
+            seed=self.config.seed,
+            host=jax.process_index(),
+            hosts=jax.process_count(),
+            workers=self.workers,
         )
 
     def _architecture(self, pretrained: Pretrained | None) -> dict[str, Any]:

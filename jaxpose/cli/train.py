@@ -8,7 +8,6 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 
 import jax
-import numpy as np
 
 from datasets_tfds.coco_mm import TRAINING_PEOPLE
 from jaxpose.cli import datasets
@@ -17,8 +16,6 @@ from jaxpose.cli.console import console, duration, progress_bar
 from jaxpose.cli.eval import score_model, show
 from jaxpose.cli.hosts import join_hosts
 from jaxpose.cli.recipe import Recipe
-from jaxpose.data.pipeline import Batches, Examples
-from jaxpose.data.sampling import balanced
 from jaxpose.errors import UserError
 from jaxpose.inference.estimator import Estimator
 from jaxpose.keypoints.skeleton import COCO
@@ -81,7 +78,7 @@ def _plan(
     recipe: Recipe, training: datasets.PoseBuilder, workdir: Workdir
 ) -> tuple[Loop, ModelCard]:
     config, split, facts = recipe.config, training.stored("train"), training.facts("train")
-    people = np.array(facts["people"])
+    people = facts["people"]
     steps = recipe.steps(len(people))
     if workdir.step is None:
         card = recipe.card(split.skeleton)
@@ -103,24 +100,9 @@ def _plan(
     )
     if workdir.step is None and config.data.root:
         _warn_if_slow(recipe, card, steps)
-    examples = Examples(
-        split=split,
-        people=balanced(people) if config.data.balance else people,
-        views={modality: card.row(modality) for modality in recipe.views},
-        preprocessing=card.preprocessing,
-        augmentation=recipe.augmentation,
-    )
-    batches = Batches(
-        examples=examples,
-        batch_size=config.batch_size,
-        seed=config.seed,
-        host=jax.process_index(),
-        hosts=jax.process_count(),
-        workers=recipe.workers,
-    )
     loop = Loop(
         trainer=recipe.trainer(card, steps),
-        batches=batches,
+        batches=recipe.batches(card, split, people),
         workdir=workdir,
         checkpoint_every=config.checkpoint_every,
         log_every=config.log_every,
@@ -131,11 +113,7 @@ def _plan(
 def _warn_if_slow(recipe: Recipe, card: ModelCard, steps: int) -> None:
     if not ops.on_cpu():
         return
-    model = card.model
-    # Six operations per weight and token, forward and back; the whole step costs about half again.
-    per_crop = (
-        1.5 * 6 * (4 + 2 * model.mlp_ratio) * model.depth * model.width**2 * np.prod(model.grid)
-    )
+    per_crop = 4 * card.model.operations  # three passes, at about three quarters of the full rate
     crops = steps * recipe.config.batch_size * len(recipe.views)
     seconds = crops * per_crop / product_rate(recipe.dtype) / jax.process_count()
     if seconds > LONG_RUN_SECONDS:

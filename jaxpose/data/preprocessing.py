@@ -17,6 +17,7 @@ _WINDOW_SAMPLES = 16_384
 class Preprocessing:
     input_size: tuple[int, int]  # height, width
     padding: float = 1.25
+    stretch: float = 1.0
     windowed: tuple[str, ...] = (
         INFRARED,
     )  # the modalities whose crops are stretched to full range
@@ -25,7 +26,9 @@ class Preprocessing:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
     def transform(self, box: np.ndarray, degrees: float = 0, mirror: bool = False) -> np.ndarray:
-        return geometry.crop_transform(box, self.input_size, self.padding, degrees, mirror)
+        return geometry.crop_transform(
+            box, self.input_size, self.padding, self.stretch, degrees, mirror
+        )
 
     def crop(self, pixels: np.ndarray, transform: np.ndarray, modality: str) -> np.ndarray:
         """[H, W, 1 or 3] of any depth -> float32 [h, w, 1 or 3] in [0, 1], black past the image."""
@@ -41,7 +44,9 @@ class Preprocessing:
             return np.zeros((height, width, pixels.shape[2]), np.float32)
         region = self._unit_range(region, modality)
         inverse[:, 2] -= left, top
-        while self.antialias and np.hypot(*inverse[:, 0]) >= 2 and min(region.shape[:2]) > 4:
+        while (
+            self.antialias and abs(np.linalg.det(inverse[:, :2])) >= 4 and min(region.shape[:2]) > 4
+        ):
             region, inverse = cv2.pyrDown(region), inverse / 2
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(region, inverse, (width, height), flags=flags).reshape(

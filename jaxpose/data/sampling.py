@@ -11,7 +11,7 @@ MOST_REPEATS = 4
 
 
 def list_people(records: Iterable[Record], skeleton: Skeleton) -> list[tuple[int, int, int, int]]:
-    """For each pose: its record, its place there, its labelled joints, and 1 if seen from behind."""
+    """Per pose: its record, its place there, its labelled joints, and 1 if seen from behind."""
     left = np.flatnonzero(np.array(skeleton.sides) == "left")
     right = np.array(skeleton.flip)[left]
     rows = []

@@ -18,7 +18,7 @@ from jaxpose.keypoints import geometry
 from jaxpose.keypoints.udp import unmirror
 from jaxpose.modalities import MODALITIES
 from jaxpose.models import ops
-from jaxpose.models.variables import Variables, nest
+from jaxpose.models.variables import Variables, nest, rounded
 from jaxpose.training.devices import compile_tuned, compute_dtype, shardings, tune_process
 from jaxpose.weights.export import Weights
 
@@ -50,12 +50,7 @@ class Estimator:
         dtype = compute_dtype(precision)
         self._model = self.card.model.clone(dtype=dtype)
         replicated, self._split = shardings(jax.local_devices())
-        # Rounded once here, as every product would round them anyway.
-        rounded = {
-            name: x.astype(dtype) if name.endswith("/kernel") else x
-            for name, x in weights.variables.items()
-        }
-        self._variables = jax.device_put(rounded, replicated)
+        self._variables = jax.device_put(rounded(weights.variables, dtype), replicated)
         self._compiled = compile_tuned(self._predict)
         self._largest_batch = jax.local_device_count() * (4 if ops.on_cpu() else 64)
 

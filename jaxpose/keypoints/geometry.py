@@ -7,18 +7,21 @@ def crop_transform(
     box: np.ndarray,
     size: tuple[int, int],
     padding: float,
+    stretch: float = 1.0,
     degrees: float = 0.0,
     mirror: bool = False,
 ) -> np.ndarray:
     """Image to crop, for a box x, y, w, h grown to the crop's shape and by `padding`.
 
+    The picture may be distorted by up to `stretch`, so that the box need grow less.
     This is UDP's unbiased form: the grown box's edges land on the centres of the outermost pixels.
     """
     height, width = size
     # A flat or empty box still gives a usable crop.
-    span_x = padding * max(box[2], box[3] * width / height, 1.0)
+    share = np.maximum(box[2:], 1.0) / [width, height]
+    span = padding * np.maximum(share, share.max() / stretch) * [width, height]
     last = np.array([width - 1, height - 1])
-    scale = last / [span_x, span_x * height / width] * [-1 if mirror else 1, 1]
+    scale = last / span * [-1 if mirror else 1, 1]
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     linear = scale[:, None] * np.array([[cos, -sin], [sin, cos]])
     return np.column_stack([linear, last / 2 - linear @ (box[:2] + box[2:] / 2)])

@@ -1,4 +1,4 @@
-"""ViTPose's two decoders: features [N, h, w, C] to float32 maps [N, 4h, 4w, joints]."""
+"""Decoders: features [N, h, w, C] to float32 maps [N, 4h, 4w, joints]."""
 
 import flax.linen as nn
 import jax
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxpose.models import ops
-from jaxpose.models.layers import Conv
+from jaxpose.models.layers import Conv, Dense, LayerNorm
 from jaxpose.models.msbn import ModalityBatchNorm
 
 UPSAMPLING = 4
@@ -53,3 +53,25 @@ class SimpleDecoder(nn.Module):
         return sum(
             (taps[:, i : i + height, j : j + width, i, j] for i in range(3) for j in range(3)), bias
         )
+
+
+class Tilt(nn.Module):
+    """Adds a slope to each joint's logits, read from the person as a whole. Not part of ViTPose.
+
+    Which of two wrists is the left one depends on its place times the way that the person faces.
+    Convolutions take thousands of steps to find that product; here it is one linear layer.
+    """
+
+    pools: int = 4
+
+    @nn.compact
+    def __call__(self, logits: jax.Array, tokens: jax.Array) -> jax.Array:
+        """[N, h, w, K] and the encoder's tokens [N, T, C] -> [N, h, w, K]."""
+        n, height, width, joints = logits.shape
+        tokens = LayerNorm(1e-6, name="norm")(tokens)
+        # The factors keep both layers steady at the decoder's high learning rate.
+        attention = jax.nn.softmax(0.3 * Dense(self.pools, name="attention")(tokens), axis=1)
+        pooled = jnp.einsum("ntp,ntc->npc", attention, tokens).reshape(n, 1, 1, -1)
+        across, down = jnp.split(0.5 * Dense(2 * joints, name="slopes")(pooled), 2, axis=-1)
+        x, y = jnp.linspace(-1, 1, width)[:, None], jnp.linspace(-1, 1, height)[:, None, None]
+        return logits + across * x + down * y

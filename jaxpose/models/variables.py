@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.typing import DTypeLike
 
 from jaxpose.models.vitpose import ViTPose
 
@@ -19,6 +20,13 @@ def flatten(nested: Mapping[str, Any]) -> Variables:
 def nest(variables: Variables) -> dict[str, Any]:
     """The form that Flax's `apply` takes."""
     return unflatten_dict(variables, sep="/")
+
+
+def rounded(variables: Variables, dtype: DTypeLike) -> Variables:
+    """For inference: the kernels rounded once, instead of by every product."""
+    return {
+        name: x.astype(dtype) if name.endswith("/kernel") else x for name, x in variables.items()
+    }
 
 
 def _initial(model: ViTPose, key: jax.Array) -> Variables:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxpose.models import ops
-from jaxpose.models.heads import UPSAMPLING, ClassicDecoder, SimpleDecoder
+from jaxpose.models.heads import UPSAMPLING, ClassicDecoder, SimpleDecoder, Tilt
 from jaxpose.models.layers import Conv, Dense, LayerNorm
 from jaxpose.models.msbn import ModalityBranch
 
@@ -75,6 +75,7 @@ class ViTPose(nn.Module):
     drop_path: float = 0.0
     decoder: str = "classic"
     decoder_width: int = 256
+    tilt: bool = False
     modalities: int = 1  # rows of MSBN
     branch_width: int = 0  # 0 leaves the modality branch out
     branch_cells: int = 4
@@ -91,6 +92,15 @@ class ViTPose(nn.Module):
     @property
     def heatmap_size(self) -> tuple[int, int]:
         return UPSAMPLING * self.grid[0], UPSAMPLING * self.grid[1]
+
+    @property
+    def operations(self) -> float:
+        """In the matrix products of one crop's forward pass, without the branch."""
+        tokens, width = self.grid[0] * self.grid[1], self.width
+        block = (4 + 2 * self.mlp_ratio) * width**2 + 2 * tokens * width
+        classic = 16 * self.decoder_width * (width + 4 * self.decoder_width + self.joints)
+        decoder = classic if self.decoder == "classic" else 9 * width * self.joints
+        return 2 * tokens * (3 * self.patch**2 * width + self.depth * block + decoder)
 
     @nn.compact
     def __call__(self, images: jax.Array, modality: jax.Array, train: bool = False) -> Outputs:
@@ -137,7 +147,10 @@ class ViTPose(nn.Module):
             decoder = SimpleDecoder(self.joints, self.dtype, name="decoder")
         else:
             decoder = ClassicDecoder(self.joints, self.decoder_width, self.dtype, name="decoder")
-        return Outputs(decoder(features, train), style, features)
+        maps = decoder(features, train)
+        if self.tilt:
+            maps = Tilt(name="tilt")(maps, x)
+        return Outputs(maps, style, features)
 
     def _join_branch(
         self, tokens: jax.Array, images: jax.Array, modality: jax.Array, train: bool

@@ -1,9 +1,7 @@
 """The devices as one data-parallel mesh, and the settings that make them fast."""
 
-import ctypes
 import functools
 import os
-import platform
 import statistics
 import timeit
 from collections.abc import Callable, Sequence
@@ -17,11 +15,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from jaxpose.errors import UserError
+from jaxpose.training.memory import keep_freed_memory
 
 PRECISIONS = ("auto", "bfloat16", "float32")
 CACHE_BYTES = 2 << 30
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def shardings(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedSharding]:
@@ -61,13 +58,7 @@ def tune_process() -> None:
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxpose" / "compiled"))
         # With a size limit JAX locks the cache, which makes it safe for runs to share.
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-    if platform.libc_ver()[0] == "glibc":
-        # glibc would hand each step's scratch memory back to the kernel, and faulting it in again
-        # takes over a third of a step on a CPU.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
-        libc.mallopt(_M_ARENA_MAX, 1)
+    keep_freed_memory()
 
 
 def product_rate(dtype: DTypeLike, repeats: int = 5) -> float:

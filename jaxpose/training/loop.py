@@ -56,7 +56,7 @@ class Loop:
             like = jax.eval_shape(self.trainer.start, shapes(self.trainer.method.model))
             state = checkpoints.restore(step, like, replicated)
         else:
-            state = jax.jit(self.trainer.start, out_shardings=replicated)(jax.device_get(initial()))
+            state = self.trainer.place(initial(), replicated)
         history = History(self.workdir, step) if hosts.is_leader() else None
         watch = _Watch(
             on_step, crops_per_step=self.batches.batch_size * len(self.batches.examples.views)

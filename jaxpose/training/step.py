@@ -38,6 +38,10 @@ class Trainer:
         trainable = self.optimizer.trainable(self.method.model, variables)
         return State(jnp.zeros((), jnp.int32), variables, self._transform.init(trainable))
 
+    def place(self, variables: Variables, replicated: NamedSharding) -> State:
+        """The state at step 0, on the sharding's devices."""
+        return jax.jit(self.start, out_shardings=replicated)(jax.device_get(variables))
+
     def compile(self, replicated: NamedSharding) -> Any:
         """`step` for the sharding's devices. It reuses the memory of the state that it is given."""
         return compile_tuned(self.step, donate_argnums=0, out_shardings=replicated)

@@ -164,7 +164,7 @@ class Pretrained:
             found = {name.replace("decoder/output", "decoder"): x for name, x in found.items()}
         unused = [f"params/block_{index}/" for index in range(model.depth, own["depth"])]
         unused += [] if model.class_token else ["params/class_token"]
-        fresh = ["params/branch/", "batch_stats/branch/"]
+        fresh = ["params/tilt/", "params/branch/", "batch_stats/branch/"]
         if (order := self._joint_order(model, skeleton)) is None:
             fresh += ["params/decoder/", "batch_stats/decoder/"]
         else:

@@ -1,0 +1,28 @@
+"""One module per library. Each has `prepare(job, folder, variant)`, which returns a `Run`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+type Run = Callable[[], np.ndarray]
+"""Does the job once, to its end. Gives the heatmaps [N, h, w, K], or a training step's loss."""
+
+JOINTS = 17
+LEARNING_RATE = 1e-4
+
+
+@dataclass(frozen=True)
+class Job:
+    size: str  # of ViTPose
+    train: bool
+    batch: int
+    input_size: tuple[int, int] = (256, 192)
+    precision: str = "bfloat16"
+
+    @property
+    def name(self) -> str:
+        crop = "" if self.input_size == (256, 192) else "-{}x{}".format(*self.input_size)
+        return (
+            f"vitpose-{self.size.lower()}/{'train' if self.train else 'infer'}-{self.batch}{crop}"
+        )

@@ -1,0 +1,87 @@
+"""jaxpose: the step that `train.py` runs, and the forward pass that `jaxpose.load` runs."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import safetensors.numpy
+
+from contestants import JOINTS, LEARNING_RATE, Job, Run
+from jaxpose.keypoints.udp import UdpCodec
+from jaxpose.methods.mape import Mape
+from jaxpose.methods.supervised import POSE_LOSSES
+from jaxpose.models.variables import initialize, nest, rounded
+from jaxpose.models.vitpose import SIZES, ViTPose
+from jaxpose.training import devices
+from jaxpose.training.optimizer import Optimizer
+from jaxpose.training.step import Trainer
+
+
+def _model(job: Job) -> tuple[ViTPose, UdpCodec]:
+    model = ViTPose(
+        JOINTS, job.input_size, dtype=devices.compute_dtype(job.precision), **SIZES[job.size]
+    )
+    return model, UdpCodec(input_size=model.input_size, heatmap_size=model.heatmap_size)
+
+
+def write_problem(job: Job, folder: Path) -> dict[str, float | str]:
+    """The weights and the batch that every contestant gets. Returns facts about the work."""
+    model, codec = _model(job)
+    rng = np.random.default_rng(0)
+    variables = jax.device_get(initialize(model, 0, {}))
+    safetensors.numpy.save_file(variables, folder / "weights.safetensors")
+    (folder / "model.json").write_text(
+        json.dumps(SIZES[job.size] | {"gpu": jax.default_backend() == "gpu"})
+    )
+    joints = np.float32(rng.uniform(0, job.input_size[1], (job.batch, JOINTS, 2)))
+    targets, _ = jax.vmap(codec.encode)(joints, np.ones((job.batch, JOINTS), bool))
+    images = rng.standard_normal((job.batch, *job.input_size, 3), np.float32)
+    np.savez(folder / "batch.npz", images=images, joints=joints, targets=targets)
+    return {
+        "operations": model.operations * (3 if job.train else 1),
+        "precision": np.dtype(model.dtype).name,
+    }
+
+
+def product_rate(job: Job) -> float:
+    return devices.product_rate(devices.compute_dtype(job.precision))
+
+
+def peak_device_bytes() -> int | None:
+    return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+
+
+def prepare(job: Job, folder: Path, variant: str) -> Run:
+    # A hit in the cache would hide the time that compiling takes.
+    jax.config.update("jax_enable_compilation_cache", False)
+    model, codec = _model(job)
+    variables = safetensors.numpy.load_file(folder / "weights.safetensors")
+    data = np.load(folder / "batch.npz")
+    replicated, _ = devices.shardings(jax.devices()[:1])
+    modality = np.zeros(job.batch, np.int32)
+    if not job.train:
+        inputs = jax.device_put((nest(rounded(variables, model.dtype)), data["images"], modality))
+        forward = devices.compile_tuned(lambda *inputs: model.apply(*inputs).maps)
+        return lambda: np.asarray(forward(*inputs))
+
+    trainer = Trainer(
+        method=Mape(model=model, codec=codec, pose_loss=POSE_LOSSES["squared_error"]),
+        optimizer=Optimizer(learning_rate=LEARNING_RATE, warmup_steps=0),
+        steps=10**6,
+    )
+    batch = {
+        "images": data["images"][:, None],
+        "modality": modality[:, None],
+        "joints": data["joints"],
+        "labelled": np.ones((job.batch, JOINTS), bool),
+    }
+    batch = jax.device_put(batch, replicated)
+    state, step = trainer.place(variables, replicated), trainer.compile(replicated)
+
+    def run() -> np.ndarray:
+        nonlocal state
+        state, metrics = jax.block_until_ready(step(state, batch))
+        return np.asarray(metrics["loss"])
+
+    return run
