@@ -90,3 +90,13 @@ def test_ranking_and_suppression():
     pose = np.random.default_rng(0).uniform(0, 100, (17, 2))
     poses = np.stack([pose, pose + 0.5, pose + 40])
     assert distinct(poses, np.array([0.5, 0.9, 0.1]), np.full(3, 1e4), COCO) == [1, 2]
+
+
+@pytest.mark.parametrize(("stretch", "distortion"), [(1, 1), (1.5, 1.5), (4, 3)])
+def test_stretch_is_limited_and_keeps_the_box_in_view(stretch, distortion):
+    box = np.array([10.0, 20, 100, 400])
+    transform = geometry.crop_transform(box, (256, 192), 1, stretch)
+    assert transform[0, 0] / transform[1, 1] == pytest.approx(distortion, rel=0.01)
+    corners = geometry.apply(transform, np.array([box[:2], box[:2] + box[2:]]))
+    assert corners[:, 1] == pytest.approx([0, 255])
+    assert -1e-6 < corners[0, 0] == pytest.approx(191 - corners[1, 0], abs=1e-6)

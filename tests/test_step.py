@@ -79,9 +79,8 @@ def test_accumulation_and_rematerialisation_leave_the_step_unchanged():
 def test_rates_decay_by_layer_and_frozen_layers_stay():
     model = tiny.model(depth=3)
     before = tiny.random_variables(model)
-    state, _ = one_step(
-        trainer(model, 0, learning_rate=0.01, layer_decay=0.5, weight_decay=0, frozen_blocks=1)
-    )
+    rates = {"learning_rate": 0.01, "encoder_share": 0.2, "layer_decay": 0.5}
+    state, _ = one_step(trainer(model, 0, weight_decay=0, frozen_blocks=1, **rates))
 
     def moved(name):
         return np.abs(state.variables[f"params/{name}"] - before[f"params/{name}"]).max()
@@ -94,7 +93,7 @@ def test_rates_decay_by_layer_and_frozen_layers_stay():
         "decoder/up_0",
     ]
     assert [moved(name) for name in names] == pytest.approx(
-        [0, 0, 0.0025, 0.005, 0.01, 0.01], rel=0.01
+        [0, 0, 0.0005, 0.001, 0.01, 0.01], rel=0.01
     )
 
 

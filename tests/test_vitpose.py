@@ -42,3 +42,15 @@ def test_attaching_msbn_leaves_the_output_unchanged(fields):
     trained = nest(tiny.random_variables(wrapped))
     difference = apply(trained, IMAGES, modality).maps - apply(trained, IMAGES, 0 * modality).maps
     assert (np.abs(difference).max((1, 2, 3)) > 1e-3).tolist() == [False, True]
+
+
+def test_tilt_adds_one_plane_per_person_and_joint():
+    tilted = tiny.model(tilt=True)
+    variables, modality = nest(tiny.random_variables(tilted)), np.zeros(2, int)
+    added = np.subtract(
+        *(jax.jit(model.apply)(variables, IMAGES, modality).maps for model in (tilted, tiny.model()))
+    )
+    for axis in (1, 2):
+        slopes = np.diff(added, axis=axis)
+        assert np.ptp(slopes, axis=(1, 2)).max() < 1e-4
+        assert np.abs(slopes[0] - slopes[1]).max() > 1e-3
