@@ -127,9 +127,17 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
 
     def download_and_prepare(self, **kwargs: Any) -> None:
         config = kwargs.pop("download_config", None) or tfds.download.DownloadConfig()
-        super().download_and_prepare(
-            download_config=config.replace(try_download_gcs=False), **kwargs
-        )
+        try:
+            super().download_and_prepare(
+                download_config=config.replace(try_download_gcs=False), **kwargs
+            )
+        except RuntimeError as error:  # ArrayRecord's form of an OSError
+            if "() failed" not in str(error):
+                raise
+            raise UserError(
+                f"{self.name} could not be written to {self.data_dir}: {error}\n"
+                "Make room there, or point TFDS_DATA_DIR to another disk."
+            ) from error
 
     def _info(self) -> tfds.core.DatasetInfo:
         return _LocalInfo(

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from datasets_tfds.builder import PoseBuilder
-from jaxpose.errors import UserError
+from jaxpose.errors import FetchError, UserError
 from jaxpose.formats.coco import read_coco
 from jaxpose.formats.files import read_bytes
 from jaxpose.formats.images import encode_jpeg, to_unit_range
@@ -30,6 +30,13 @@ _ARCHIVES = {
     "train2017": ("zips/train2017.zip", 19.3),
     "val2017": ("zips/val2017.zip", 0.8),
 }
+BY_HAND = "\n".join(
+    [
+        "To get COCO by hand, fetch",
+        *(f"  {SERVER}/{place} ({size} GB)" for place, size in _ARCHIVES.values()),
+        "and unzip them into one folder. Give it as --config.data.root, or to eval as --root.",
+    ]
+)
 
 _log = logging.getLogger(__name__)
 
@@ -109,10 +116,8 @@ class CocoMm(PoseBuilder):
         try:
             archives: Any = dl_manager.download(urls)
         except (OSError, tfds.download.DownloadError) as error:
-            listed = "\n  ".join(f"{SERVER}/{place}" for place, _ in _ARCHIVES.values())
-            raise UserError(
-                f"COCO could not be downloaded ({type(error).__name__}). Fetch\n  {listed}\n"
-                f"and unzip them into {root}, or into any folder that you give as the data root."
+            raise FetchError(
+                f"COCO could not be downloaded ({type(error).__name__}).\n{BY_HAND}"
             ) from error
         root.mkdir(parents=True, exist_ok=True)
         for name, archive in archives.items():

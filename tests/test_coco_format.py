@@ -54,6 +54,8 @@ def test_reads_any_skeleton_and_derives_what_is_missing(tmp_path, encoding):
         ({"keypoints": None}, "nobody has a labelled joint"),
         ({"keypoints": [0.5, 0.2, 2] * 3}, "shares of the image"),
         ({"bbox": [9, 9, -2, 4]}, "negative size"),
+        ({"segmentation": [[1, 2, 3]]}, "annotation 0 .*segmentation"),
+        ({"segmentation": {"counts": [4]}}, "annotation 0 has no 'size'"),
         ({"image_id": "b"}, "image id b"),
     ],
 )
@@ -70,3 +72,17 @@ def test_faults_are_named(tmp_path, change, message):
 def test_other_files_are_refused(tmp_path, content):
     with pytest.raises(UserError, match=r"labels\.json"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("placeholder", [None, [], [0, 0, 0, 0]])
+def test_without_a_box_the_joints_give_one(tmp_path, placeholder):
+    boxless = document()
+    boxless["annotations"][0]["bbox"] = placeholder
+    np.testing.assert_array_equal(read(tmp_path, boxless)[1][0].people.boxes, [[5, 6, 65, 2]])
+
+
+def test_a_polygon_needs_no_list_around_it(tmp_path):
+    flat = document()
+    flat["annotations"][0]["segmentation"] = [1, 2, 9, 2, 9, 8]
+    outlines = read(tmp_path, flat)[1][0].people.outlines
+    np.testing.assert_array_equal(outlines, [[[[1, 2], [9, 2], [9, 8]]]])

@@ -146,3 +146,17 @@ def test_file_names_stay_text_in_the_report(score, rai_root, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page
     assert "&lt;script&gt;.jpg" in page
+
+
+def test_scoring_replaces_neither_a_fuller_result_nor_a_strangers_report(
+    score, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    score("--out=~/out")
+    assert "AP_v" not in score("--out=~/out", "--modality=infrared")
+    kept = {path.name for path in (tmp_path / "out" / "evaluations").iterdir()}
+    assert kept == {"rai_mm-test", "rai_mm-test-infrared"}
+    (tmp_path / "report.html").write_text("mine")
+    with pytest.raises(SystemExit, match="2"):
+        score("--out=~")
+    assert "not written by jaxpose" in capsys.readouterr().err

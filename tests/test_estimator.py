@@ -61,6 +61,14 @@ def test_a_mirrored_picture_gives_mirrored_joints(model):
     np.testing.assert_allclose(mirrored[:, [0, 2, 1]] * [-1, 1] + [last, 0], expected, atol=0.05)
 
 
+def test_joints_without_sides_get_no_flip_test():
+    unsided = WEIGHTS._replace(card=tiny.card(Skeleton.from_names(["a", "b", "c"])))
+    plain = Estimator(WEIGHTS, flip_test=False)(THERMAL, BOXES, "infrared")
+    np.testing.assert_array_equal(
+        Estimator(unsided)(THERMAL, BOXES, "infrared").keypoints, plain.keypoints
+    )
+
+
 def test_auto_keeps_the_surer_modality(model):
     both = [model(THERMAL, BOXES, name) for name in CARD.modalities]
     surer, chosen = max(both, key=lambda poses: poses.scores.sum()), model(THERMAL, BOXES)

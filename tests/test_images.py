@@ -28,7 +28,12 @@ def saved(picture, format, **options):
 
 @pytest.mark.parametrize(
     ("extension", "counts"),
-    [(".png", THERMAL.astype(np.uint16) + 7900), (".tiff", np.float32(THERMAL / 10 + 15))],
+    [
+        (".png", THERMAL.astype(np.uint16) + 7900),
+        (".tiff", np.float32(THERMAL / 10 + 15)),
+        (".tiff", np.float64(THERMAL / 10 + 15)),
+        (".tiff", np.float32(THERMAL / 10 + 15).repeat(3, axis=2)),
+    ],
 )
 def test_deep_frames_give_the_same_crop_despite_a_hot_pixel(extension, counts):
     counts = counts.copy()
@@ -51,7 +56,7 @@ def test_exif_orientation_is_applied():
     assert np.abs(decode_image(encoded, "picture") - COLOUR.astype(int)).mean() < 3
 
 
-@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF"])
 @pytest.mark.parametrize("share", [0, 0.01, 0.6])
 def test_a_cut_file_is_named(format, share):
     encoded = saved(Image.fromarray(COLOUR), format)
@@ -81,5 +86,14 @@ def test_odd_boxes_and_blank_frames_give_usable_crops(box, pixels):
     assert 0 <= found.min() <= found.max() <= 1 + 1e-6
 
 
-def test_visible_floats_equal_their_8_bit_picture():
-    np.testing.assert_allclose(crop(COLOUR / 255, "visible"), crop(COLOUR, "visible"), atol=1e-6)
+@pytest.mark.parametrize(
+    ("dtype", "white"), [(float, 1), (np.float32, 255), (int, 255), (np.uint16, 65_535)]
+)
+def test_a_dim_photograph_is_the_same_at_any_depth(dtype, white):
+    dim = COLOUR // 2
+    deep = (dim * (white / 255)).astype(dtype)
+    np.testing.assert_allclose(crop(deep, "visible"), crop(dim, "visible"), atol=1e-6)
+
+
+def test_twelve_bits_in_sixteen_are_not_taken_for_darkness():
+    assert crop(COLOUR * np.uint16(16), "visible").max() > 0.9

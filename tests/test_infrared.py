@@ -24,6 +24,15 @@ def test_the_seed_decides_the_picture():
     assert np.abs(heat(0) - heat(1)).mean() > 0.01
 
 
+def test_other_pictures_need_another_identity():
+    """Builds are cached by identity. Change both sides of this together, never one."""
+    means = [heat(seed).mean() for seed in range(4)]
+    assert (Heat.identity, means) == (
+        "heat 1",
+        pytest.approx([0.2462, 0.352, 0.348, 0.1694], abs=2e-3),
+    )
+
+
 def test_bodies_are_mostly_warm_without_masks():
     x, y = FRAME.people.keypoints[0, [5, 6, 11, 12], :2].mean(0).astype(int)
     contrast = [picture[y, x] - np.median(picture) for picture in map(heat, range(40))]

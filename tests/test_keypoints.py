@@ -78,6 +78,19 @@ def test_flip_pairs_and_sigmas_come_from_names():
     assert COCO.flip == (0, 2, 1, 4, 3, 6, 5, 8, 7, 10, 9, 12, 11, 14, 13, 16, 15)
 
 
+@pytest.mark.parametrize(
+    ("names", "can_mirror"),
+    [
+        ("nose lwrist Rwrist leftpaw rightpaw", True),
+        ("LABEL_0 LABEL_1 LABEL_2", False),
+        ("left_eye right_eye left_hand", False),
+        ("front rear", False),
+    ],
+)
+def test_only_a_skeleton_whose_sides_all_pair_up_is_mirrored(names, can_mirror):
+    assert Skeleton.from_names(names.split()).can_mirror == can_mirror
+
+
 def test_bad_skeletons_are_refused():
     with pytest.raises(UserError, match="Flipping twice"):
         Skeleton(names=("a", "b", "c"), flip=(1, 2, 0), sigmas=(1, 1, 1), limbs=())

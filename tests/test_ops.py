@@ -12,7 +12,9 @@ from jaxpose.models import ops
 NHWC = ("NHWC", "HWIO", "NHWC")
 
 
-@pytest.fixture(params=["cpu-float32", "cpu-bfloat16", "accelerator-float32"])
+@pytest.fixture(
+    params=["cpu-float32", "cpu-bfloat16", "accelerator-float32", "accelerator-bfloat16"]
+)
 def dtype(request, monkeypatch):
     path, name = request.param.split("-")
     monkeypatch.setattr(ops, "on_cpu", lambda: path == "cpu")
@@ -26,12 +28,12 @@ def assert_same(ours, reference, shapes, dtype):
 
     def with_gradients(function):
         output, pullback = jax.vjp(function, *inputs)
-        return output, *pullback(cotangent)
+        return output, *pullback(cotangent.astype(output.dtype))
 
     found, expected = jax.jit(lambda: (with_gradients(ours), with_gradients(reference)))()
     tolerance = 1e-5 if dtype == jnp.float32 else 2e-2
     for a, b in zip(found, expected, strict=True):
-        np.testing.assert_allclose(a, b, atol=tolerance * np.abs(b).max())
+        np.testing.assert_allclose(np.float32(a), b, atol=tolerance * np.abs(b).max())
 
 
 def test_dense(dtype):
@@ -63,10 +65,10 @@ def test_transposed_conv(dtype):
     )
 
 
-def test_attention(dtype):
-    assert_same(
-        lambda *x: ops.attention(*x, dtype), nn.dot_product_attention, [(2, 7, 3, 8)] * 3, dtype
-    )
+@pytest.mark.parametrize("tokens", [7, 12])  # only an even count reaches cuDNN
+def test_attention(dtype, tokens):
+    shapes = [(2, tokens, 3, 32)] * 3
+    assert_same(lambda *x: ops.attention(*x, dtype), nn.dot_product_attention, shapes, dtype)
 
 
 def test_layer_norm():

@@ -144,6 +144,14 @@ def test_every_tensor_is_accounted_for(tmp_path, change):
         jaxpose.load(tmp_path)
 
 
+def test_only_the_named_weights_are_read(tmp_path):
+    vitpose(tmp_path)
+    safetensors.numpy.save_file({"stray": np.zeros(1)}, tmp_path / "model_old.safetensors")
+    assert jaxpose.load(tmp_path).skeleton == COCO
+    with pytest.raises(UserError, match="not a jaxpose export"):
+        jaxpose.load(tmp_path / "model_old.safetensors")
+
+
 def test_bfloat16_files_are_read(tmp_path):
     reference = vitpose(tmp_path / "full").bfloat16()
     reference.save_pretrained(tmp_path / "half")

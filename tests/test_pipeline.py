@@ -1,4 +1,5 @@
 import dataclasses
+import multiprocessing
 
 import numpy as np
 import pytest
@@ -38,6 +39,16 @@ def test_the_step_alone_decides_a_batch():
             np.concatenate([half[step]["images"] for half in halves]), batch["images"]
         )
     assert not np.array_equal(batches(seed=2)[0]["joints"], whole[0]["joints"])
+
+
+def test_workers_outlast_the_signal_that_asks_for_a_checkpoint():
+    stream = iter(Batches(examples=EXAMPLES, batch_size=2, seed=1, workers=1).between(0, 30))
+    next(stream)
+    (worker,) = multiprocessing.active_children()
+    worker.terminate()
+    assert len(list(stream)) == 29
+    stream.close()
+    assert not worker.is_alive()
 
 
 def test_each_epoch_has_everyone_once_in_a_new_order():

@@ -1,10 +1,14 @@
 """Mistakes on the command line, which must be named before anything is built or fetched."""
 
+import huggingface_hub
+import jax
 import pytest
 
 from jaxpose.cli import datasets
 from jaxpose.cli.config import load_config
 from jaxpose.cli.main import main
+from jaxpose.models import ops
+from jaxpose.training.step import Trainer
 from jaxpose.training.workdir import Workdir
 from tests.commands import train_arguments
 
@@ -28,6 +32,8 @@ def refusal(arguments, capsys):
         ({"data__translator": "warm"}, "one of gray, heat"),
         ({"method": "both"}, "one of visible, infrared, joint, mape"),
         ({"model__heads": 3}, "model.heads must divide"),
+        ({"crop__size": "(36,24)"}, "such as (40, 24)"),
+        ({"seed": 2**32}, "seed must be below"),
         ({"model__pretrained": "/no/such/folder"}, "no such folder"),
     ],
 )
@@ -61,3 +67,39 @@ def test_overrides_take_their_fields_types():
     config, name = load_config("mape_vit:cpu", flags)
     assert (config.mal.weight, config.remat, config.crop.size) == (1.0, True, (384, 288))
     assert name == "mape_vit_cpu"
+
+
+def test_a_config_of_ones_own_may_leave_fields_out(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "mine.py").write_text("def get_config(): return {'mal': {'weight': 2}}")
+    config, name = load_config("~/mine.py")
+    assert (name, config.mal.weight, config.batch_size) == ("mine", 2.0, 512)
+    assert "has no variants" in refusal(["train", "--config=~/mine.py:cpu"], capsys)
+    (tmp_path / "mine.py").write_text("def get_config(): return {'mal': {'wieght': 2}}")
+    assert "Did you mean mal.weight?" in refusal(["train", "--config=~/mine.py"], capsys)
+    (tmp_path / "mine.yaml").write_text("mal:\n- weight: 2")
+    assert "is not a config" in refusal(["train", "--config=~/mine.yaml"], capsys)
+
+
+def test_offline_the_default_recipe_says_all_that_is_needed(tmp_path, capsys, monkeypatch):
+    def offline(*_, **__):
+        raise OSError
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
+    message = refusal(["train", "--config=mape_vit", f"--workdir={tmp_path}"], capsys)
+    assert "facebook/vit-mae-base" in message
+    assert "train2017.zip (19.3 GB)" in message
+    assert ("mape_vit:cpu" in message) == ops.on_cpu()
+
+
+def test_a_run_that_ran_out_of_memory_may_change_its_config(
+    coco_root, tmp_path, capsys, monkeypatch
+):
+    def exhausted(*_):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+
+    monkeypatch.setattr(Trainer, "place", lambda *_: None)
+    monkeypatch.setattr(Trainer, "compile", lambda *_: exhausted)
+    for passes in (1, 2):
+        arguments = train_arguments(coco_root, tmp_path, batch_size=8, accumulate=passes)
+        assert f"out of memory with accumulate={passes}" in refusal(arguments, capsys)

@@ -48,7 +48,10 @@ def test_tilt_adds_one_plane_per_person_and_joint():
     tilted = tiny.model(tilt=True)
     variables, modality = nest(tiny.random_variables(tilted)), np.zeros(2, int)
     added = np.subtract(
-        *(jax.jit(model.apply)(variables, IMAGES, modality).maps for model in (tilted, tiny.model()))
+        *(
+            jax.jit(model.apply)(variables, IMAGES, modality).maps
+            for model in (tilted, tiny.model())
+        )
     )
     for axis in (1, 2):
         slopes = np.diff(added, axis=axis)

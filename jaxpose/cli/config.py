@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import inspect
 import runpy
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,17 +15,17 @@ from jaxpose.errors import UserError
 _PACKAGE = Path(__file__).parents[1]
 _FOLDERS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # installed, and in a checkout
 _PREFIX = "--config."
+_DEFAULTS = "mape_vit"
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:
     """`name` is `FILE[:VARIANT]`. Returns the config, and a name for its run."""
     file, _, variant = name.rpartition(":") if ":" in Path(name).name else (name, "", "")
     path = _find(file)
-    get_config = runpy.run_path(str(path)).get("get_config")
-    if get_config is None:
-        raise UserError(f"{path} is not a config: it defines no get_config().")
-    config = get_config(variant) if variant else get_config()
-    config.lock()
+    # A config may leave fields out, so that it still works after a release has added some.
+    config = _evaluate(_bundled()[_DEFAULTS], "")
+    for field, (group, key) in _fields(_evaluate(path, variant)).items():
+        _set(config, field, str(group[key]))
     flags = iter(overrides)
     for flag in flags:
         if not flag.startswith(_PREFIX):
@@ -36,10 +37,23 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, s
     return config, "_".join(filter(None, [path.stem, variant]))
 
 
+def _evaluate(path: Path, variant: str) -> ConfigDict:
+    is_python = path.suffix == ".py"
+    if not (get_config := is_python and runpy.run_path(str(path)).get("get_config")):
+        raise UserError(f"{path} is not a config, which is a .py file that defines get_config().")
+    if variant and not inspect.signature(get_config).parameters:
+        raise UserError(f"{path} has no variants: leave out :{variant}.")
+    return ConfigDict(get_config(variant) if variant else get_config())
+
+
+def _bundled() -> dict[str, Path]:
+    return {path.stem: path for folder in _FOLDERS[::-1] for path in folder.glob("*.py")}
+
+
 def _find(file: str) -> Path:
-    if Path(file).is_file():
-        return Path(file)
-    bundled = {path.stem: path for folder in _FOLDERS[::-1] for path in folder.glob("*.py")}
+    if (path := Path(file).expanduser()).is_file():
+        return path
+    bundled = _bundled()
     if (stem := file.removesuffix(".py")) not in bundled:
         raise UserError(f"{file}: no such config. Give a file, or one of: {', '.join(bundled)}.")
     return bundled[stem]

@@ -1,9 +1,12 @@
 """Messages and progress bars. They go to stderr, which leaves stdout to results."""
 
 import logging
+import sys
 import time
+import warnings
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -30,6 +33,16 @@ def show_logs() -> None:
         logger.setLevel(logging.INFO)
     # Orbax and TFDS log routine matters as warnings, and tracebacks of errors that they also raise.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    # After one write of a checkpoint fails, each of its other writes reports that it was abandoned.
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
+    sys.unraisablehook = _report_unless_abandoned
+    # JAX compiles without its cache when that is damaged or full, so there is nothing to do.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+def _report_unless_abandoned(failure: Any) -> None:
+    if str(failure.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(failure)
 
 
 def duration(seconds: float) -> str:

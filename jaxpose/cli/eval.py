@@ -23,7 +23,7 @@ from jaxpose.inference.loading import read_weights
 from jaxpose.metrics import multimodal
 from jaxpose.modalities import MODALITIES, VISIBLE
 from jaxpose.report.gallery import gallery
-from jaxpose.report.page import save_evaluation, write_report
+from jaxpose.report.page import check_replaceable, save_evaluation, write_report
 from jaxpose.training import hosts
 from jaxpose.training.workdir import Workdir
 
@@ -46,8 +46,12 @@ def score_model(
     step: int | None = None,
     modalities: list[str] | None = None,
     boxes: Path | None = None,
+    label: str = "",
 ) -> dict[str, Any]:
-    """Scores the builder's one split. Given `out`, adds the result to the report there."""
+    """Scores the builder's one split. Given `out`, adds the result to the report there.
+
+    `label` names what sets this scoring apart, so that it does not replace the plain one.
+    """
     (name,) = builder.splits
     modalities = [modality for modality in MODALITIES if modality in (modalities or MODALITIES)]
     datasets.prepare(builder)
@@ -70,7 +74,7 @@ def score_model(
         key: value for key, value in builder.facts(name).items() if key in ("translator", "masks")
     }
     if out and hosts.is_leader():
-        folder = Workdir(out).evaluations / f"{builder.name}-{name}{'-detector' if boxes else ''}"
+        folder = Workdir(out).evaluations / "-".join(filter(None, [builder.name, name, label]))
         save_evaluation(folder, scores, poses, gallery(split, scenes, modalities))
         console.print(f"Report: {write_report(out)}")
     return scores
@@ -98,7 +102,18 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
         if step != steps:
             console.print(f"This run is unfinished: scoring step {step} of {steps}.")
         out = out or (workdir.path if os.access(workdir.path, os.W_OK) else None)
-    return score_model(Estimator(weights), builder, out, step, arguments.modality, arguments.boxes)
+    if out:
+        check_replaceable(out)
+    only = set(arguments.modality or ())
+    differences = [
+        "detector" if arguments.boxes else "",
+        min(only) if len(only) == 1 else "",
+        arguments.translator,
+        arguments.precision.replace("auto", ""),
+    ]
+    estimator = Estimator(weights, precision=arguments.precision)
+    label = "-".join(filter(None, differences))
+    return score_model(estimator, builder, out, step, arguments.modality, arguments.boxes, label)
 
 
 def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE[:VARIANT]",
         help="a config file, or a bundled one such as mape_vit:demo",
     )
-    train.add_argument("--workdir", type=Path, metavar="DIR", help="default: runs/CONFIG_VARIANT")
+    train.add_argument("--workdir", type=_path, metavar="DIR", help="default: runs/CONFIG_VARIANT")
     train.add_argument("--stop-after", type=int, metavar="STEP", help="save and stop at this step")
     _add_host_flags(train)
 
@@ -58,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     source.add_argument(
         "--predictions",
-        type=Path,
+        type=_path,
         action="append",
         metavar="FILE",
         help="a COCO results file; repeat it with --modality to score both modalities",
@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     score.add_argument(
         "--boxes",
-        type=Path,
+        type=_path,
         metavar="FILE",
         help="a detector's COCO results; default: the true boxes",
     )
@@ -82,7 +82,10 @@ def _parser() -> argparse.ArgumentParser:
         "--translator", metavar="NAME", help="for coco_mm; default: the one in training"
     )
     score.add_argument(
-        "--out", type=Path, metavar="DIR", help="for the report; default: the workdir"
+        "--out", type=_path, metavar="DIR", help="for the report; default: the workdir"
+    )
+    score.add_argument(
+        "--precision", default="auto", help="auto (the default), bfloat16 or float32"
     )
     score.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     _add_host_flags(score)
@@ -92,7 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         "--checkpoint", required=True, metavar="DIR", help="a workdir or a Hugging Face id"
     )
     export.add_argument(
-        "--out", required=True, type=Path, metavar="DIR", help="the folder for model.safetensors"
+        "--out", required=True, type=_path, metavar="DIR", help="the folder for model.safetensors"
     )
     export.add_argument("--format", choices=["safetensors"], default="safetensors")
     return parser
@@ -112,3 +115,8 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--host", type=int, metavar="I", help="with --coordinator: which this is, from 0"
     )
+
+
+def _path(text: str) -> Path:
+    """Shells leave the `~` of `--out=~/folder` as it is."""
+    return Path(text).expanduser()

@@ -58,6 +58,8 @@ class Recipe:
             for field in fields.split():
                 if config[field] < least:
                     raise UserError(f"{field} must be at least {least}, not {config[field]}.")
+        if config.seed >= 2**32:
+            raise UserError(f"seed must be below {2**32}, not {config.seed}.")
         size = config.crop.size
         if len(size) != 2 or not all(isinstance(side, int) and side >= 16 for side in size):
             raise UserError(f"crop.size is a height and a width of 16 pixels or more, not {size}.")
@@ -111,9 +113,15 @@ class Recipe:
             raise UserError(
                 "MSBN lives in the branch: set msbn.width above 0, or msbn.enabled=false."
             )
-        if model.width % model.heads or min(model.grid) < 1:
+        if model.width % model.heads:
+            raise UserError(f"model.heads must divide model.width, which is {model.width}.")
+        if any(side % model.patch for side in model.input_size):
+            fitting = tuple(
+                math.ceil(side / model.patch) * model.patch for side in model.input_size
+            )
             raise UserError(
-                "model.heads must divide model.width, and a patch must fit in the crop."
+                f"Patches of {model.patch} would miss the edge of a crop of {model.input_size}. "
+                f"Set crop.size to multiples of it, such as {fitting}."
             )
         if model.branch_block >= model.depth or self.optimizer.frozen_blocks > model.depth:
             raise UserError(

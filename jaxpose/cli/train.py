@@ -9,18 +9,19 @@ from pathlib import Path
 
 import jax
 
-from datasets_tfds.coco_mm import TRAINING_PEOPLE
+from datasets_tfds.coco_mm import BY_HAND, TRAINING_PEOPLE
 from jaxpose.cli import datasets
 from jaxpose.cli.config import load_config
 from jaxpose.cli.console import console, duration, progress_bar
 from jaxpose.cli.eval import score_model, show
 from jaxpose.cli.hosts import join_hosts
 from jaxpose.cli.recipe import Recipe
-from jaxpose.errors import UserError
+from jaxpose.errors import FetchError, UserError
 from jaxpose.inference.estimator import Estimator
 from jaxpose.keypoints.skeleton import COCO
 from jaxpose.models import ops
 from jaxpose.models.variables import Variables, initialize
+from jaxpose.models.vitpose import ViTPose
 from jaxpose.training import hosts
 from jaxpose.training.devices import product_rate, tune_process
 from jaxpose.training.loop import Loop
@@ -38,16 +39,15 @@ def run(arguments: argparse.Namespace) -> None:
     join_hosts(arguments)
     console.quiet = not hosts.is_leader()
     recipe, data = Recipe(config), config.data
-    workdir = Workdir((arguments.workdir or Path("runs") / run_name).expanduser())
-    workdir.check_config(config.to_dict())
+    workdir = Workdir(arguments.workdir or Path("runs") / run_name)
     training, validation = (
         datasets.find(data.name, data.root, split, data.translator) for split in ("train", None)
     )
     with workdir.locked() if hosts.is_leader() else contextlib.nullcontext():
+        workdir.check_config(config.to_dict())
+        hosts.gather(None)  # every host has checked the folder before the leader writes to it
         if workdir.step is None:
-            card = recipe.card(COCO)  # so that a bad model is refused before the data is built
-            if not training.is_prepared() and data.name == "coco_mm" and not data.root:
-                _warn_if_slow(recipe, card, recipe.steps(TRAINING_PEOPLE))
+            _check_model(recipe, data.name == "coco_mm" and not data.root)
         for builder in (training, validation):
             datasets.prepare(builder)
         loop, card = _plan(recipe, training, workdir)
@@ -74,6 +74,20 @@ def run(arguments: argparse.Namespace) -> None:
         show(scores)
 
 
+def _check_model(recipe: Recipe, downloads_coco: bool) -> None:
+    """Refuses a bad model, and warns of a slow one, before any data is fetched or built."""
+    try:
+        model = recipe.card(COCO).model
+    except FetchError as error:
+        if not downloads_coco:
+            raise
+        if not recipe.config.steps:  # the paper's recipe, whose model is known without its weights
+            _warn_if_slow(recipe, ViTPose(len(COCO)), recipe.steps(TRAINING_PEOPLE))
+        raise UserError(f"{error}\n{BY_HAND}") from error
+    if downloads_coco:
+        _warn_if_slow(recipe, model, recipe.steps(TRAINING_PEOPLE))
+
+
 def _plan(
     recipe: Recipe, training: datasets.PoseBuilder, workdir: Workdir
 ) -> tuple[Loop, ModelCard]:
@@ -98,8 +112,10 @@ def _plan(
         f"{' and '.join(recipe.views)}, in {recipe.dtype} on {jax.device_count()} "
         f"{jax.default_backend().upper()} device{'s' * (jax.device_count() > 1)}."
     )
+    if not card.skeleton.can_mirror:
+        console.print("The joints' names do not pair left with right, so no crop is mirrored.")
     if workdir.step is None and config.data.root:
-        _warn_if_slow(recipe, card, steps)
+        _warn_if_slow(recipe, card.model, steps)
     loop = Loop(
         trainer=recipe.trainer(card, steps),
         batches=recipe.batches(card, split, people),
@@ -110,10 +126,10 @@ def _plan(
     return loop, card
 
 
-def _warn_if_slow(recipe: Recipe, card: ModelCard, steps: int) -> None:
+def _warn_if_slow(recipe: Recipe, model: ViTPose, steps: int) -> None:
     if not ops.on_cpu():
         return
-    per_crop = 4 * card.model.operations  # three passes, at about three quarters of the full rate
+    per_crop = 4 * model.operations  # three passes, at about three quarters of the full rate
     crops = steps * recipe.config.batch_size * len(recipe.views)
     seconds = crops * per_crop / product_rate(recipe.dtype) / jax.process_count()
     if seconds > LONG_RUN_SECONDS:

@@ -49,7 +49,7 @@ class Augmentation:
         degrees = (
             self.rotation_degrees * _bounded_normal(rng) * (rng.random() < self.rotation_chance)
         )
-        mirror = rng.random() < self.flip_chance
+        mirror = rng.random() < self.flip_chance and skeleton.can_mirror
         transform = preprocessing.transform(
             np.concatenate([centre - size / 2, size]), degrees, mirror
         )

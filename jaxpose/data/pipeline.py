@@ -1,6 +1,9 @@
 """Training batches through Grain. The seed and the step decide all that a batch holds."""
 
+import multiprocessing
+import os
 import signal
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -87,8 +90,12 @@ class Batches:
 
 def _start_worker(_index: int, _count: int) -> None:
     cv2.setNumThreads(1)
-    # Ctrl-C reaches the whole process group, but the trainer needs its data until it has saved.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Terminals and schedulers signal every process, but the trainer needs data until it has saved.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    # So nothing else would end a worker whose trainer was killed.
+    if trainer := multiprocessing.parent_process():
+        threading.Thread(target=lambda: (trainer.join(), os._exit(1)), daemon=True).start()
 
 
 def _concatenate(chunks: Sequence[Example]) -> Example:

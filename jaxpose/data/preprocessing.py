@@ -18,9 +18,7 @@ class Preprocessing:
     input_size: tuple[int, int]  # height, width
     padding: float = 1.25
     stretch: float = 1.0
-    windowed: tuple[str, ...] = (
-        INFRARED,
-    )  # the modalities whose crops are stretched to full range
+    windowed: tuple[str, ...] = (INFRARED,)  # their crops are stretched to full contrast
     antialias: bool = False
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
@@ -42,7 +40,8 @@ class Preprocessing:
         region = pixels[top:bottom, left:right]
         if not region.size:
             return np.zeros((height, width, pixels.shape[2]), np.float32)
-        region = self._unit_range(region, modality)
+        white = None if modality in self.windowed else _white(pixels)
+        region = np.multiply(region, 1 / white, dtype=np.float32) if white else _window(region)
         inverse[:, 2] -= left, top
         while (
             self.antialias and abs(np.linalg.det(inverse[:, :2])) >= 4 and min(region.shape[:2]) > 4
@@ -57,19 +56,28 @@ class Preprocessing:
         """[..., 1 or 3] in [0, 1] -> [..., 3]. It takes JAX's arrays too, to run on the device."""
         return (crops - np.float32(self.mean)) / np.float32(self.std)
 
-    def _unit_range(self, region: np.ndarray, modality: str) -> np.ndarray:
-        wide = region.astype(np.float32)
-        if modality not in self.windowed:
-            if region.dtype == np.uint8:
-                return np.multiply(wide, np.float32(1 / 255), out=wide)
-            if region.dtype.kind == "f" and wide.min() >= 0 and wide.max() <= 1:
-                return wide
-        # All else has no known white: 16-bit files often hold 12 bits, and floats may be degrees.
-        step = int(np.sqrt(wide.shape[0] * wide.shape[1] / _WINDOW_SAMPLES)) + 1
-        ordered = np.sort(wide[::step, ::step], axis=None)
-        low, high = (ordered[round(p / 100 * (len(ordered) - 1))] for p in WINDOW_PERCENTILES)
-        if low == high:
-            low, high = wide.min(), wide.max()
-        wide -= low
-        wide *= 1 / max(high - low, np.float32(1e-12))
-        return np.clip(wide, 0, 1, out=wide)
+
+def _white(pixels: np.ndarray) -> float | None:
+    """The value of white, where it can be told: 16-bit files often hold fewer bits."""
+    if pixels.dtype == np.uint8:
+        return 255
+    low, high = pixels.min(), pixels.max()
+    if low >= 0 and high <= 1 and pixels.dtype.kind == "f":
+        return 1
+    if low < 0 or pixels.shape[2] == 1:  # one deep channel is a sensor's counts, or degrees
+        return None
+    if pixels.dtype == np.uint16:
+        return 65_535 if high >= 2**14 else None
+    return 255 if high <= 255 else None
+
+
+def _window(region: np.ndarray) -> np.ndarray:
+    wide = region.astype(np.float32)
+    step = int(np.sqrt(wide.shape[0] * wide.shape[1] / _WINDOW_SAMPLES)) + 1
+    ordered = np.sort(wide[::step, ::step], axis=None)
+    low, high = (ordered[round(p / 100 * (len(ordered) - 1))] for p in WINDOW_PERCENTILES)
+    if low == high:
+        low, high = wide.min(), wide.max()
+    wide -= low
+    wide *= 1 / max(high - low, np.float32(1e-12))
+    return np.clip(wide, 0, 1, out=wide)

@@ -103,11 +103,12 @@ def _skeleton(categories: list[Any]) -> tuple[Skeleton, set[str]]:
 def _person(annotation: dict[str, Any], index: int, joints: int) -> tuple[Any, ...]:
     values = annotation.get("keypoints") or [0] * (3 * joints)
     keypoints = numbers(values, 3 * joints, "keypoints").reshape(joints, 3)
-    if annotation.get("bbox"):
-        extent = box(annotation["bbox"])
-    elif (labelled := keypoints[:, 2] > 0).any():
+    extent = box(annotation["bbox"]) if annotation.get("bbox") else None
+    labelled = keypoints[:, 2] > 0
+    # Exporters write a box of no size where they have none.
+    if (extent is None or not extent[2:].any()) and labelled.any():
         extent = bounding_box(keypoints[labelled, :2])
-    else:
+    if extent is None:
         raise KeyError("bbox")
     (area,) = numbers(annotation.get("area") or 0, 1, "area")
     return (
@@ -116,8 +117,22 @@ def _person(annotation: dict[str, Any], index: int, joints: int) -> tuple[Any, .
         keypoints,
         area if area > 0 else AREA_PER_BOX * extent[2] * extent[3],
         bool(int(annotation.get("iscrowd") or 0)),
-        annotation.get("segmentation"),
+        _outline(annotation.get("segmentation")),
     )
+
+
+def _outline(segmentation: Any) -> Any:
+    """Run lengths as they are, or polygons [P, 2]."""
+    if not segmentation:
+        return None
+    if isinstance(segmentation, dict):
+        return {"size": tuple(segmentation["size"]), "counts": segmentation["counts"]}
+    # Some tools write a single polygon without the list around it.
+    polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    return [
+        numbers(polygon, len(polygon) // 2 * 2, "segmentation").reshape(-1, 2)
+        for polygon in polygons
+    ]
 
 
 def _people(rows: list[tuple[Any, ...]], joints: int) -> People:

@@ -1,11 +1,12 @@
 """Image files and arrays to pixels [H, W, 1 or 3], at their full depth."""
 
 import io
+import struct
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 from jaxpose.errors import UserError
 from jaxpose.formats.files import read_bytes
@@ -22,11 +23,10 @@ def decode_image(encoded: bytes, name: str) -> np.ndarray:
     too_large = f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down or cut it into tiles."
     damaged = f"{name} is empty, cut short or not an image. Replace the file."
     try:
-        # Pillow reads just the header. It would cut 16-bit colour to 8 bits, so OpenCV decodes.
-        width, height = Image.open(io.BytesIO(encoded)).size
+        width, height = _stated_size(encoded)
     except Image.DecompressionBombError as error:
         raise UserError(too_large) from error
-    except (OSError, ValueError) as error:
+    except (OSError, KeyError, ValueError, struct.error) as error:
         raise UserError(damaged) from error
     if width * height > MAX_PIXELS:
         raise UserError(too_large)
@@ -36,6 +36,18 @@ def decode_image(encoded: bytes, name: str) -> np.ndarray:
     if pixels is None:
         raise UserError(damaged)
     return as_pixels(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels, name)
+
+
+def _stated_size(encoded: bytes) -> tuple[int, int]:
+    """Pillow reads just the header. It would cut 16-bit colour to 8 bits, so OpenCV decodes."""
+    file = io.BytesIO(encoded)
+    if encoded[:4] not in (b"II*\0", b"MM\0*"):
+        return Image.open(file).size
+    # Pillow refuses to open several kinds of float TIFF, but can still read their tags.
+    tags = TiffImagePlugin.ImageFileDirectory_v2(encoded[:8])
+    file.seek(tags.next or 0)
+    tags.load(file)
+    return tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH]
 
 
 def as_pixels(array: np.ndarray, name: str) -> np.ndarray:

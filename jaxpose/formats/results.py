@@ -45,7 +45,7 @@ def read_boxes(path: Path, records: Sequence[Record]) -> Detections:
     for place, entry, record in _entries(path, records):
         with naming(path, place):
             if int(entry.get("category_id", PERSON)) == PERSON:
-                row = np.append(box(entry["bbox"]), _score(entry.get("score", 1)))
+                row = np.array([*box(entry["bbox"]), _score(entry.get("score", 1))], np.float64)
                 for name in [entry["modality"]] if "modality" in entry else record:
                     detections.setdefault((name, _frame(record, name).image_id), []).append(row)
     return detections

@@ -46,7 +46,8 @@ class Estimator:
         self, weights: Weights, *, flip_test: bool = True, precision: str = "auto"
     ) -> None:
         tune_process()
-        self.card, self.skeleton, self.flip_test = weights.card, weights.card.skeleton, flip_test
+        self.card, self.skeleton = weights.card, weights.card.skeleton
+        self.flip_test = flip_test and self.skeleton.can_mirror
         dtype = compute_dtype(precision)
         self._model = self.card.model.clone(dtype=dtype)
         replicated, self._split = shardings(jax.local_devices())

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from jaxpose.errors import UserError
 from jaxpose.inference.estimator import Estimator
 from jaxpose.training.workdir import Workdir
 from jaxpose.weights import export
@@ -23,4 +24,9 @@ def read_weights(source: str | os.PathLike[str]) -> export.Weights:
         return workdir.weights()
     if file.exists() and export.is_export(file):
         return export.read_export(file)
+    if file.name != export.FILE_NAME:
+        raise UserError(
+            f"{file} is not a jaxpose export. A Hugging Face model is given by its folder, "
+            f"in which the weights are named {export.FILE_NAME}."
+        )
     return Pretrained.open(str(file.parent)).pose_model()

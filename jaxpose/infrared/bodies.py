@@ -33,7 +33,7 @@ def _paint_outline(mask: np.ndarray, outline: Any) -> bool:
             outline = coco_mask.frPyObjects(outline, *mask.shape)
         mask[coco_mask.decode(outline) > 0] = 1
         return True
-    polygons = [polygon for polygon in outline or () if len(polygon) >= 6]
+    polygons = [polygon for polygon in outline or () if np.size(polygon) >= 6]
     for polygon in polygons:
         cv2.fillPoly(mask, [np.round(polygon).astype(np.int32).reshape(-1, 2)], 1)
     return bool(polygons)

@@ -42,11 +42,13 @@ DEFAULT_SIGMA = 0.079  # COCO's shoulder, for joints that COCO does not have
 _OPPOSITE = {"left": "right", "right": "left"}
 _INITIALS = {"l": "left", "r": "right"}
 _LOWER_BODY = {"hip", "pelvis", "knee", "ankle", "heel", "toe", "foot"}
+_GLUED_SIDE = re.compile(rf"^(left|right|[lr](?=(?:{'|'.join(_COCO_PAIR_SIGMAS)})$))")
 
 
 def _words(name: str) -> tuple[str, ...]:
-    """`LeftWrist`, `left wrist` and `L_WRIST` all give `("left", "wrist")`."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=.)(?=[A-Z][a-z])", " ", name).lower())
+    """`LeftWrist`, `left wrist`, `lwrist` and `L_WRIST` all give `("left", "wrist")`."""
+    spaced = re.sub(r"(?<=.)(?=[A-Z][a-z])", " ", name).lower()
+    words = re.findall(r"[^\W_]+", _GLUED_SIDE.sub(r"\1 ", spaced))
     return tuple(_INITIALS.get(word, word) for word in words)
 
 
@@ -101,6 +103,13 @@ class Skeleton:
     def sides(self) -> list[str]:
         """`left`, `right` or `centre` for each joint."""
         return [next((w for w in _words(name) if w in _OPPOSITE), "centre") for name in self.names]
+
+    @property
+    def can_mirror(self) -> bool:
+        """Whether `flip` is known to be whole: names without sides may still hide pairs."""
+        paired = [i != other for i, other in enumerate(self.flip)]
+        sided = [side != "centre" for side in self.sides]
+        return any(paired) and all(p or not s for p, s in zip(paired, sided, strict=True))
 
     def order_of(self, other: "Skeleton") -> list[int]:
         """Where each of `other`'s joints stands in this skeleton, matched by name."""

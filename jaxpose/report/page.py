@@ -10,6 +10,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from jaxpose.errors import UserError
 from jaxpose.formats.files import read_json, write_atomically
 from jaxpose.formats.results import Pose, format_poses
 from jaxpose.metrics.multimodal import table
@@ -25,6 +26,7 @@ _CURVES = {
     "crops_per_second": "Crops per second",
 }
 _LOGARITHMIC = ("pose_loss", "mal", "gradient_norm")
+_MARK = b'<meta name="generator" content="jaxpose">'
 
 
 def save_evaluation(
@@ -33,6 +35,12 @@ def save_evaluation(
     write_atomically(folder / "predictions.json", format_poses(poses))
     write_atomically(folder / "gallery.json", json.dumps(gallery))
     write_atomically(folder / "scores.json", json.dumps(scores, indent=1))
+
+
+def check_replaceable(folder: Path) -> None:
+    path = folder / "report.html"
+    if path.exists() and _MARK not in path.read_bytes():
+        raise UserError(f"{path} was not written by jaxpose. Choose another --out.")
 
 
 def write_report(folder: Path) -> Path:

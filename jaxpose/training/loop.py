@@ -83,6 +83,13 @@ class Loop:
             raise UserError(
                 f"{error}\nTraining stopped at step {step}. {self._kept(checkpoints)}"
             ) from error
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise UserError(
+                f"The device ran out of memory with accumulate={self.trainer.accumulate}. "
+                f"Raise that, or set remat=true. {self._kept(checkpoints)}"
+            ) from error
         finally:
             batches.close()
         return step

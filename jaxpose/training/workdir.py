@@ -78,7 +78,7 @@ class Workdir:
         )
 
     def check_config(self, config: Mapping[str, Any]) -> None:
-        """Refuses a folder that holds anything but a run with this config."""
+        """Refuses another tool's files, and checkpoints of another config."""
         if not self.run_file.exists():
             ours = (
                 self.checkpoints,
@@ -89,6 +89,7 @@ class Workdir:
             )
             if taken := [path for path in ours if path.exists()]:
                 raise UserError(f"{taken[0]} is not from a jaxpose run. Choose another --workdir.")
+        if self.step is None:
             return
         stored, given = flatten(self.read()["config"]), flatten(json.loads(json.dumps(config)))
         changes = [

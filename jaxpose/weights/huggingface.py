@@ -1,5 +1,6 @@
 """Hugging Face checkpoints of ViT, MAE, DINOv2 and VitPose, as jaxpose's variables."""
 
+import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ import huggingface_hub
 import numpy as np
 
 from jaxpose.data.preprocessing import Preprocessing
-from jaxpose.errors import UserError
+from jaxpose.errors import FetchError, UserError
 from jaxpose.formats.files import read_json
 from jaxpose.keypoints.skeleton import COCO, Skeleton
 from jaxpose.modalities import VISIBLE
@@ -49,6 +50,8 @@ _RENAMES = {
 # Parts that served pretraining, and have no place in a pose model.
 _UNUSED = re.compile(r"^(decoder|classifier)\.|pooler\.|mask_token|num_batches_tracked")
 
+_log = logging.getLogger(__name__)
+
 
 def locate(source: str) -> Path:
     """A folder as it is; else a model id on the Hugging Face Hub, fetched into its cache."""
@@ -62,7 +65,7 @@ def locate(source: str) -> Path:
         wanted = ["config.json", "preprocessor_config.json", "model*.safetensors"]
         return Path(huggingface_hub.snapshot_download(source, allow_patterns=wanted))
     except (OSError, huggingface_hub.errors.HfHubHTTPError) as error:
-        raise UserError(
+        raise FetchError(
             f"{source} is not a folder, and could not be fetched from Hugging Face "
             f"({type(error).__name__}). Check the name, or download its config.json and "
             "model.safetensors elsewhere and give their folder."
@@ -77,7 +80,7 @@ class Pretrained:
     @classmethod
     def open(cls, source: str) -> Self:
         folder = locate(source)
-        if not any(folder.glob("model*.safetensors")):
+        if not _weight_files(folder):
             raise UserError(
                 f"{folder} holds no model.safetensors. Other weight files are not read."
             )
@@ -182,15 +185,21 @@ class Pretrained:
         return found
 
     def _joint_order(self, model: ViTPose, skeleton: Skeleton) -> list[int] | None:
-        if (self.architecture.get("decoder"), ViTPose.decoder_width) != (
-            model.decoder,
-            model.decoder_width,
-        ):
+        """Where the joints are in the checkpoint's decoder, or None if that cannot be used."""
+        if not self.is_pose_model:
             return None
-        try:
-            return self.skeleton.order_of(skeleton)
-        except UserError:
-            return None
+        kind, width = self.architecture["decoder"], ViTPose.decoder_width
+        if kind != model.decoder:
+            cause = f"It is {kind}, and model.decoder is {model.decoder}."
+        elif kind == "classic" and width != model.decoder_width:
+            cause = f"It is {width} wide, and model.decoder_width is {model.decoder_width}."
+        else:
+            try:
+                return self.skeleton.order_of(skeleton)
+            except UserError as error:
+                cause = str(error)
+        _log.info(f"A new decoder takes the place of the pretrained one. {cause}")
+        return None
 
     def _fit_embeddings(self, found: Variables, model: ViTPose) -> None:
         patch = self.architecture["patch"]
@@ -205,7 +214,7 @@ class Pretrained:
 
     def _tensors(self) -> dict[str, np.ndarray]:
         tensors = {}
-        for path in sorted(self.folder.glob("model*.safetensors")):
+        for path in _weight_files(self.folder):
             with open_tensors(path) as file:
                 wanted = (name for name in file.keys() if not _UNUSED.search(name))  # noqa: SIM118
                 tensors |= {name: file.get_tensor(name).astype(np.float32) for name in wanted}
@@ -215,6 +224,11 @@ class Pretrained:
             if (shared := name.replace("experts.0", "fc2")) != name:
                 tensors[shared] = np.concatenate([tensors[shared], expert])
         return tensors
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    whole = [*folder.glob("model.safetensors")]
+    return whole or sorted(folder.glob("model-?????-of-?????.safetensors"))
 
 
 def _convert(name: str, tensor: np.ndarray) -> tuple[str, np.ndarray]:
