@@ -34,10 +34,14 @@ JOBS = [
     *(Job("S", train, 4, (384, 288)) for train in (True, False)),
 ]
 OURS = "jaxpose"
+AUTOTUNED = "pytorch-autotuned"
+STOCK = "pytorch-stock"  # with the C library's own allocator; the others get jaxpose's settings
 CONTESTANTS = {
     OURS: ("ours", ""),
+    STOCK: ("pytorch", "eager"),
     "pytorch": ("pytorch", "eager"),
-    "pytorch-compiled": ("pytorch", "compiled"),
+    "pytorch-compiled": ("pytorch", "default"),
+    AUTOTUNED: ("pytorch", "max-autotune"),
     "onnxruntime": ("onnx_runtime", ""),
 }
 TURN_SECONDS = 0.4
@@ -77,26 +81,34 @@ def _peak_bytes(name: str) -> int:
     return _call(CONTESTANTS[name][0], "peak_device_bytes") or 1024 * int(resident[0])
 
 
-def _start_process() -> None:
+def _start_process(name: str, folder: Path) -> None:
     os.dup2(2, 1)  # stdout is for the results
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    keep_freed_memory()  # it speeds PyTorch up too, so every contestant gets it
+    # An empty cache, or compiling would seem to take no time.
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(folder / "inductor"))
+    if name != STOCK:
+        keep_freed_memory()
 
 
 def measure(job: Job, rounds: int) -> dict[str, Any]:
     with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
-        def process() -> ProcessPoolExecutor:
+        def process(name: str) -> ProcessPoolExecutor:
             context = multiprocessing.get_context("spawn")
-            return stack.enter_context(ProcessPoolExecutor(1, context, _start_process))
+            return stack.enter_context(
+                ProcessPoolExecutor(1, context, _start_process, (name, folder))
+            )
 
-        folder, referee = Path(stack.enter_context(tempfile.TemporaryDirectory())), process()
+        referee = process("referee")
         problem = referee.submit(_call, "ours", "write_problem", job, folder).result()
         job = dataclasses.replace(job, precision=problem["precision"])
-        names = [name for name in CONTESTANTS if not (job.train and name == "onnxruntime")]
+        # On a CPU, autotuning has kernels only for frozen weights.
+        for_inference = ["onnxruntime", *[AUTOTUNED] * (problem["platform"] == "cpu")]
+        names = [name for name in CONTESTANTS if not (job.train and name in for_inference)]
         if not job.train:
             referee.submit(_call, "onnx_runtime", "export", folder).result()
-        processes = {name: process() for name in names}
+        processes = {name: process(name) for name in names}
         warm = {
             name: processes[name].submit(_warm_up, name, job, folder).result() for name in names
         }
@@ -121,6 +133,7 @@ def measure(job: Job, rounds: int) -> dict[str, Any]:
         "product_gflops": _quartiles(np.divide(ceilings, 1e9)),
         "contestants": {
             name: {
+                "precision": "float32" if name == "onnxruntime" else job.precision,
                 "crops_per_second": _quartiles(rates[name]),
                 "share_of_product_rate": np.median(np.divide(rates[name], ceilings))
                 * problem["operations"],
@@ -134,7 +147,11 @@ def measure(job: Job, rounds: int) -> dict[str, Any]:
 
 
 def _disagreement(outputs: np.ndarray, reference: np.ndarray) -> float:
-    return float(np.abs(outputs - reference).max() / np.abs(reference).max())
+    """The worst over the last axis, whose entries differ in scale."""
+    error, size = (
+        np.abs(x).reshape(-1, x.shape[-1]).max(0) for x in (outputs - reference, reference)
+    )
+    return float((error / size).max())
 
 
 def _quartiles(values: Any) -> dict[str, float]:
@@ -150,7 +167,7 @@ def describe(job: Job, result: dict[str, Any]) -> str:
     for name, row in result["contestants"].items():
         rate = "{median:7.1f} crops/s ({low:.1f} to {high:.1f})".format(**row["crops_per_second"])
         lines.append(
-            f"  {name:17}{rate:35}{row['share_of_product_rate']:4.0%} of that rate, "
+            f"  {name:18}{row['precision']:9}{rate:33}{row['share_of_product_rate']:4.0%} of that rate, "
             f"{row['peak_gib']:.2f} GiB, compiled in {row['compile_seconds']:.0f} s"
         )
     return "\n".join(lines)

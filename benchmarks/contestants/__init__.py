@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 type Run = Callable[[], np.ndarray]
-"""Does the job once, to its end. Gives the heatmaps [N, h, w, K], or a training step's loss."""
+"""Does the job once, to its end. Gives heatmaps [N, h, w, K], or the loss and gradient's norm."""
 
 JOINTS = 17
 LEARNING_RATE = 1e-4

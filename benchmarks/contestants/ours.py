@@ -40,6 +40,7 @@ def write_problem(job: Job, folder: Path) -> dict[str, float | str]:
     np.savez(folder / "batch.npz", images=images, joints=joints, targets=targets)
     return {
         "operations": model.operations * (3 if job.train else 1),
+        "platform": jax.default_backend(),
         "precision": np.dtype(model.dtype).name,
     }
 
@@ -82,6 +83,6 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     def run() -> np.ndarray:
         nonlocal state
         state, metrics = jax.block_until_ready(step(state, batch))
-        return np.asarray(metrics["loss"])
+        return np.array([metrics["loss"], metrics["gradient_norm"]])
 
     return run

@@ -94,7 +94,9 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     dtype, device = getattr(torch, job.precision), images.device.type
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
-    compiled = torch.compile if variant == "compiled" else lambda function: function
+    compiled = torch.compile(
+        mode=None if variant == "eager" else variant, disable=variant == "eager"
+    )
     if not job.train:
         torch._inductor.config.freezing = True  # folds BatchNorm and packs the weights
         forward, images = compiled(model.eval().to(dtype)), images.to(dtype)
@@ -120,9 +122,9 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     def train() -> np.ndarray:
         loss = loss_of(images)
         loss.backward()
-        nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
-        return loss.detach().cpu().numpy()
+        return np.array([loss.item(), norm.item()])
 
     return train

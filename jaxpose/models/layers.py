@@ -17,8 +17,7 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         kernel = self.param("kernel", nn.initializers.normal(0.02), (x.shape[-1], self.features))
-        y = ops.dense(x, kernel, self.dtype)
-        return y + self.param("bias", _zeros, (self.features,)).astype(y.dtype)
+        return ops.dense(x, kernel, self.dtype, self.param("bias", _zeros, (self.features,)))
 
 
 class Conv(nn.Module):

@@ -4,8 +4,10 @@ Operands are rounded to `dtype`, and products accumulate in float32. A GPU gets 
 and results in `dtype`. A CPU gets matrix products throughout, and results in float32: XLA's own
 convolution gradients run there at about a hundredth of the rate of its products. The gradients are
 written out because autodiff would multiply them in float32, at half the rate of bfloat16.
+XLA drops roundings as it likes, so an `optimization_barrier` marks what must be stored in `dtype`.
 """
 
+import math
 from functools import partial
 
 import jax
@@ -23,12 +25,15 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def dense(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """[..., I] times [I, O]."""
+def dense(
+    x: jax.Array, kernel: jax.Array, dtype: DTypeLike, bias: jax.Array | None = None
+) -> jax.Array:
+    """[..., I] times [I, O], plus [O]."""
+    bias = jnp.zeros(kernel.shape[1]) if bias is None else bias
     if not on_cpu():
-        return x.astype(dtype) @ kernel.astype(dtype)
+        return x.astype(dtype) @ kernel.astype(dtype) + bias.astype(dtype)
     rows = x.reshape(-1, x.shape[-1]).astype(_CPU_DTYPE)
-    return _matmul(rows, kernel, dtype).reshape(*x.shape[:-1], -1)
+    return _affine(rows, kernel, bias, dtype).reshape(*x.shape[:-1], -1)
 
 
 def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int, dtype: DTypeLike) -> jax.Array:
@@ -47,22 +52,24 @@ def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int, dtype: DTyp
 
 
 def conv_up(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """The transposed convolution k4 s2 p1: [N, H, W, I] and [4, 4, O, I] give [N, 2H, 2W, O].
-
-    Every output pixel reads 2x2 inputs, so this is a 2x2 convolution to four phases, interleaved.
-    """
-    n, height, width, inputs = x.shape
-    outputs = kernel.shape[2]
-    taps = kernel.reshape(2, 2, 2, 2, outputs, inputs)[::-1, :, ::-1]
-    taps = taps.transpose(0, 2, 5, 1, 3, 4).reshape(2, 2, inputs, 4 * outputs)
-    phases = conv(x, taps, 1, 1, dtype).reshape(n, height + 1, width + 1, 2, 2 * outputs)
-    return phases.swapaxes(2, 3).reshape(n, 2 * height + 2, 2 * width + 2, outputs)[:, 1:-1, 1:-1]
+    """The transposed convolution k4 s2 p1: [N, H, W, I] and [4, 4, O, I] give [N, 2H, 2W, O]."""
+    if on_cpu():
+        return _conv_up(x.astype(_CPU_DTYPE), kernel, dtype)
+    return lax.conv_transpose(
+        x.astype(dtype),
+        kernel.astype(dtype),
+        (2, 2),
+        [(2, 2)] * 2,
+        dimension_numbers=_NHWC,
+        transpose_kernel=True,
+    )
 
 
 def attention(query: jax.Array, key: jax.Array, value: jax.Array, dtype: DTypeLike) -> jax.Array:
     """Scaled dot-product attention; all of shape [N, tokens, heads, D]."""
     if on_cpu():
-        return _attention(*(x.swapaxes(1, 2) for x in (query, key, value)), dtype).swapaxes(1, 2)
+        by_head = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
+        return _attention(*by_head, dtype).swapaxes(1, 2)
     # cuDNN's fused kernel takes half precision only, and its gradient needs an even token count.
     fused = jax.default_backend() == "gpu" and dtype == jnp.bfloat16 and query.shape[1] % 2 == 0
     return jax.nn.dot_product_attention(
@@ -73,33 +80,59 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array, dtype: DTypeLi
     )
 
 
+@jax.custom_vjp
 def gelu(x: jax.Array) -> jax.Array:
     """The exact GELU, through `erf`: `jax.nn.gelu` uses `erfc`, which takes twice as long."""
     wide = x.astype(jnp.float32)
     return (0.5 * wide * (1 + lax.erf(wide * 0.5**0.5))).astype(x.dtype)
 
 
-def _product(subscripts: str, a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.einsum(subscripts, a, b, preferred_element_type=jnp.float32)
+def _gelu_backward(x: jax.Array, gradient: jax.Array) -> Arrays:
+    wide = x.astype(jnp.float32)
+    # Negated, so that XLA takes it for a new value and does not store the forward pass's.
+    below = 0.5 * (1 - lax.erf(wide * -(0.5**0.5)))
+    density = jnp.exp(-0.5 * wide * wide) * (2 * math.pi) ** -0.5
+    return ((gradient * (below + wide * density)).astype(x.dtype),)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _matmul(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
-    return _matmul_forward(x, kernel, dtype)[0]
+gelu.defvjp(lambda x: (gelu(x), x), _gelu_backward)
 
 
-def _matmul_forward(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> tuple[jax.Array, Arrays]:
+def _product(subscripts: str, a: jax.Array, b: jax.Array, narrow: bool = False) -> jax.Array:
+    """In float32. A `narrow` result is stored in the operands' type, and widened as it is read."""
+    stored = a.dtype if narrow else jnp.float32
+    return jnp.einsum(subscripts, a, b, preferred_element_type=stored).astype(jnp.float32)
+
+
+def _is_large(rows: int, columns: int) -> bool:
+    """Whether a result outgrows the cache, so that halving it repays the rounding."""
+    return rows * columns >= 2**20
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _affine(x: jax.Array, kernel: jax.Array, bias: jax.Array, dtype: DTypeLike) -> jax.Array:
+    return _affine_forward(x, kernel, bias, dtype)[0]
+
+
+def _affine_forward(
+    x: jax.Array, kernel: jax.Array, bias: jax.Array | float, dtype: DTypeLike
+) -> tuple[jax.Array, Arrays]:
     x, kernel = x.astype(dtype), kernel.astype(dtype)
-    return _product("mi,io->mo", x, kernel), (x, kernel)
+    narrow = _is_large(len(x), kernel.shape[1])
+    return _product("mi,io->mo", x, kernel, narrow) + bias, (x, kernel)
 
 
-def _matmul_backward(dtype: DTypeLike, saved: Arrays, gradient: jax.Array) -> Arrays:
+def _affine_backward(dtype: DTypeLike, saved: Arrays, gradient: jax.Array) -> Arrays:
     x, kernel = saved
     gradient = gradient.astype(dtype)
-    return _product("mo,io->mi", gradient, kernel), _product("mi,mo->io", x, gradient)
+    return (
+        _product("mo,io->mi", gradient, kernel, _is_large(*x.shape)),
+        _product("mi,mo->io", x, gradient),
+        gradient.sum(0, dtype=jnp.float32),
+    )
 
 
-_matmul.defvjp(_matmul_forward, _matmul_backward)
+_affine.defvjp(_affine_forward, _affine_backward)
 
 
 def _patches(x: jax.Array, size: int, stride: int, padding: int) -> jax.Array:
@@ -131,7 +164,7 @@ def _conv_forward(
 ) -> tuple[jax.Array, Arrays]:
     patches = _patches(x.astype(dtype), len(kernel), stride, padding)
     rows = patches.reshape(-1, patches.shape[-1])
-    y, (rows, _) = _matmul_forward(rows, kernel.reshape(-1, kernel.shape[-1]), dtype)
+    y, (rows, _) = _affine_forward(rows, kernel.reshape(-1, kernel.shape[-1]), 0, dtype)
     return y.reshape(*patches.shape[:3], -1), (x, kernel, rows)
 
 
@@ -141,7 +174,7 @@ def _conv_backward(
     x, kernel, rows = saved
     size, _, inputs, outputs = kernel.shape
     matrix = kernel.reshape(-1, outputs).astype(dtype)
-    by_row, by_kernel = _matmul_backward(dtype, (rows, matrix), gradient.reshape(-1, outputs))
+    by_row, by_kernel, _ = _affine_backward(dtype, (rows, matrix), gradient.reshape(-1, outputs))
     if stride == 1 and padding < size and outputs <= 2 * inputs:
         # Gathering the gradient's patches moves fewer bytes here than scattering the input's.
         mirrored = kernel[::-1, ::-1].swapaxes(2, 3)
@@ -155,34 +188,81 @@ def _conv_backward(
 _conv.defvjp(_conv_forward, _conv_backward)
 
 
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _conv_up(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
+    return _conv_up_forward(x, kernel, dtype)[0]
+
+
+def _conv_up_forward(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> tuple[jax.Array, Arrays]:
+    """Each input pixel stamps 4x4 outputs, and each quarter of a stamp overlaps three others."""
+    n, height, width, inputs = x.shape
+    rows, matrix = x.astype(dtype).reshape(-1, inputs), kernel.astype(dtype).reshape(-1, inputs)
+    stamps = _product("mi,oi->mo", rows, matrix, _is_large(len(rows), len(matrix)))
+    stamps = stamps.reshape(n, height, width, 2, 2, 2, -1)
+    tiles = sum(
+        jnp.pad(stamps[:, :, :, i, :, j], [(0, 0), (i, 1 - i), (j, 1 - j), (0, 0), (0, 0)])
+        for i in range(2)
+        for j in range(2)
+    )
+    y = jnp.swapaxes(tiles, 2, 3).reshape(n, 2 * height + 2, 2 * width + 2, -1)[:, 1:-1, 1:-1]
+    return lax.optimization_barrier(y.astype(dtype)).astype(_CPU_DTYPE), (rows, matrix)
+
+
+def _conv_up_backward(dtype: DTypeLike, saved: Arrays, gradient: jax.Array) -> Arrays:
+    rows, matrix = saved
+    patches = _patches(lax.optimization_barrier(gradient.astype(dtype)), 4, 2, 1)
+    stamps = patches.reshape(len(rows), -1)
+    return lax.optimization_barrier(
+        (
+            _product("mo,oi->mi", stamps, matrix).reshape(*patches.shape[:3], -1),
+            _product("mo,mi->oi", stamps, rows).reshape(4, 4, gradient.shape[-1], -1),
+        )
+    )
+
+
+_conv_up.defvjp(_conv_up_forward, _conv_up_backward)
+
+
+def _weights(query: jax.Array, key: jax.Array) -> jax.Array:
+    """Not yet normalised: dividing the output instead spares a pass over the largest array."""
+    logits = _product("...qd,...kd->...qk", query, key)
+    return jnp.exp(logits - logits.max(-1, keepdims=True)).astype(query.dtype)
+
+
+def _attend(query: jax.Array, key: jax.Array, value: jax.Array) -> Arrays:
+    weights = _weights(query, key)
+    share = 1 / weights.sum(-1, keepdims=True, dtype=jnp.float32)
+    return _product("...qk,...kd->...qd", weights, value) * share, share
+
+
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
 def _attention(query: jax.Array, key: jax.Array, value: jax.Array, dtype: DTypeLike) -> jax.Array:
-    return _attention_forward(query, key, value, dtype)[0]
+    return _attend(*(x.astype(dtype) for x in (query, key, value)))[0]
 
 
 def _attention_forward(
     query: jax.Array, key: jax.Array, value: jax.Array, dtype: DTypeLike
 ) -> tuple[jax.Array, Arrays]:
-    query = (query * query.shape[-1] ** -0.5).astype(dtype)
-    key, value = key.astype(dtype), value.astype(dtype)
-    logits = _product("nhqd,nhkd->nhqk", query, key)
-    weights = jnp.exp(logits - logits.max(-1, keepdims=True)).astype(dtype)
-    # Normalising the output, not the weights, spares a pass over the largest array.
-    share = 1 / weights.sum(-1, keepdims=True, dtype=jnp.float32)
-    output = _product("nhqk,nhkd->nhqd", weights, value) * share
-    return output, (query, key, value, weights, share, output)
+    # With the heads folded into the batch, XLA stores these in the order that it multiplies them.
+    inputs = lax.optimization_barrier(
+        [lax.collapse(x, 0, 2).astype(dtype) for x in (query, key, value)]
+    )
+    output, share = _attend(*inputs)
+    return output.reshape(query.shape), (*inputs, share, output)
 
 
 def _attention_backward(dtype: DTypeLike, saved: Arrays, gradient: jax.Array) -> Arrays:
-    query, key, value, weights, share, output = saved
-    gradient = gradient * share
+    query, key, value, share, output = saved
+    shape, gradient = gradient.shape, lax.collapse(gradient, 0, 2) * share
     expected = (gradient * output).sum(-1, keepdims=True)
-    gradient = gradient.astype(dtype)
-    by_logit = (weights * (_product("nhqd,nhkd->nhqk", gradient, value) - expected)).astype(dtype)
+    # Computing the weights again is as quick as reading them back, and needs no memory.
+    query, key, gradient = lax.optimization_barrier((query, key, gradient.astype(dtype)))
+    weights = _weights(query, key)
+    by_logit = (weights * (_product("bqd,bkd->bqk", gradient, value) - expected)).astype(dtype)
     return (
-        _product("nhqk,nhkd->nhqd", by_logit, key) * query.shape[-1] ** -0.5,
-        _product("nhqk,nhqd->nhkd", by_logit, query),
-        _product("nhqk,nhqd->nhkd", weights, gradient),
+        _product("bqk,bkd->bqd", by_logit, key).reshape(shape),
+        _product("bqk,bqd->bkd", by_logit, query).reshape(shape),
+        _product("bqk,bqd->bkd", weights, gradient).reshape(shape),
     )
 
 

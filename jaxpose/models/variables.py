@@ -24,9 +24,8 @@ def nest(variables: Variables) -> dict[str, Any]:
 
 def rounded(variables: Variables, dtype: DTypeLike) -> Variables:
     """For inference: the kernels rounded once, instead of by every product."""
-    return {
-        name: x.astype(dtype) if name.endswith("/kernel") else x for name, x in variables.items()
-    }
+    kernels = ("/kernel", "/up_0", "/up_1")
+    return {name: x.astype(dtype) if name.endswith(kernels) else x for name, x in variables.items()}
 
 
 def _initial(model: ViTPose, key: jax.Array) -> Variables:

@@ -63,7 +63,8 @@ def tune_process() -> None:
 
 def product_rate(dtype: DTypeLike, repeats: int = 5) -> float:
     """Operations a second in a large matrix product on one device: the ceiling for any model."""
-    rows, inner, columns = 1536, 768, 3072
+    # A GPU needs a far larger one, or the time would go on launching it.
+    rows, inner, columns = (1536, 768, 3072) if jax.default_backend() == "cpu" else (16_384,) * 3
     a, b = jnp.ones((rows, inner), dtype), jnp.ones((inner, columns), dtype)
     product = jax.jit(functools.partial(jnp.matmul, preferred_element_type=jnp.float32))
     seconds = timeit.repeat(lambda: product(a, b).block_until_ready(), repeat=repeats + 1, number=1)

@@ -63,11 +63,16 @@ class Optimizer:
                 for name, value in parameters.items()
             }
 
+        def clipped(gradients: Any, _: Any) -> Any:
+            # Optax's version divides each gradient, for which XLA makes a pass of its own.
+            factor = jnp.minimum(self.clip_norm / optax.tree.norm(gradients), 1)
+            return optax.tree.scale(factor, gradients)
+
         def by_layer(updates: Any, _: Any) -> Any:
             return {name: update * self._share(model, name) for name, update in updates.items()}
 
         return optax.chain(
-            optax.clip_by_global_norm(self.clip_norm),
+            optax.stateless(clipped),
             optax.adamw(
                 lambda step: self.rate(step, steps),
                 b2=self.beta2,
