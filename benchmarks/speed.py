@@ -9,6 +9,7 @@ slows them all, and a ratio is the median over the rounds of ours against the fa
 import argparse
 import dataclasses
 import importlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -16,10 +17,11 @@ import re
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,12 +31,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout wi
 
 from jaxpose.training.memory import keep_freed_memory
 
-JOBS = [
-    *(Job(size, train, batch) for size in "SB" for train in (True, False) for batch in (1, 16)),
-    *(Job("S", train, 4, (384, 288)) for train in (True, False)),
-]
 OURS = "jaxpose"
 AUTOTUNED = "pytorch-autotuned"
+GRAPHED = "pytorch-graphed"  # with CUDA graphs
+ONNX = "onnxruntime"
 STOCK = "pytorch-stock"  # with the C library's own allocator; the others get jaxpose's settings
 CONTESTANTS = {
     OURS: ("ours", ""),
@@ -42,7 +42,8 @@ CONTESTANTS = {
     "pytorch": ("pytorch", "eager"),
     "pytorch-compiled": ("pytorch", "default"),
     AUTOTUNED: ("pytorch", "max-autotune"),
-    "onnxruntime": ("onnx_runtime", ""),
+    GRAPHED: ("pytorch", "reduce-overhead"),
+    ONNX: ("onnx_runtime", ""),
 }
 TURN_SECONDS = 0.4
 AGREEMENT = {"bfloat16": 0.05, "float32": 0.005}  # of the largest output
@@ -62,7 +63,7 @@ def _warm_up(name: str, job: Job, folder: Path) -> tuple[float, np.ndarray]:
     seconds, outputs = [], []
     for _ in range(3):
         started = time.perf_counter()
-        outputs.append(_run())
+        outputs.append(_call(module, "fetch", _run()))
         seconds.append(time.perf_counter() - started)
     return max(seconds[0] - seconds[-1], 0), np.stack(outputs)
 
@@ -90,40 +91,61 @@ def _start_process(name: str, folder: Path) -> None:
         keep_freed_memory()
 
 
-def measure(job: Job, rounds: int) -> dict[str, Any]:
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+class Field(NamedTuple):
+    """A job's contestants, warmed up and found to agree."""
 
-        def process(name: str) -> ProcessPoolExecutor:
-            context = multiprocessing.get_context("spawn")
-            return stack.enter_context(
-                ProcessPoolExecutor(1, context, _start_process, (name, folder))
-            )
+    job: Job
+    operations: float  # per crop
+    referee: ProcessPoolExecutor
+    processes: dict[str, ProcessPoolExecutor]
+    compile_seconds: dict[str, float]
+    errors: dict[str, float]
 
-        referee = process("referee")
-        problem = referee.submit(_call, "ours", "write_problem", job, folder).result()
-        job = dataclasses.replace(job, precision=problem["precision"])
-        # On a CPU, autotuning has kernels only for frozen weights.
-        for_inference = ["onnxruntime", *[AUTOTUNED] * (problem["platform"] == "cpu")]
-        names = [name for name in CONTESTANTS if not (job.train and name in for_inference)]
-        if not job.train:
-            referee.submit(_call, "onnx_runtime", "export", folder).result()
-        processes = {name: process(name) for name in names}
-        warm = {
-            name: processes[name].submit(_warm_up, name, job, folder).result() for name in names
-        }
-        errors = {name: _disagreement(warm[name][1], warm["pytorch"][1]) for name in names}
-        if not all(error < AGREEMENT[job.precision] for error in errors.values()):
-            sys.exit(f"{job.name}: the outputs disagree with PyTorch's: {errors}")
 
-        rates: dict[str, list[float]] = {name: [] for name in names}
-        ceilings = []
-        for _ in range(rounds):
-            ceilings.append(referee.submit(_call, "ours", "product_rate", job).result())
-            for name in names:
-                time.sleep(0.05)  # for the last contestant's threads to fall asleep
-                rates[name].append(job.batch / processes[name].submit(_take_turn).result())
-        peaks = {name: processes[name].submit(_peak_bytes, name).result() for name in names}
+def _entrants(job: Job, platform: str, referee: ProcessPoolExecutor) -> list[str]:
+    absent = {STOCK} if platform != "cpu" else {GRAPHED}
+    if job.train and platform == "cpu":
+        absent.add(AUTOTUNED)  # there it has kernels only for frozen weights
+    if job.train or not referee.submit(_call, "onnx_runtime", "runs_on", platform).result():
+        absent.add(ONNX)
+    return [name for name in CONTESTANTS if name not in absent]
+
+
+def assemble(job: Job, stack: ExitStack, together: bool) -> Field:
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+
+    def process(name: str) -> ProcessPoolExecutor:
+        context = multiprocessing.get_context("spawn")
+        return stack.enter_context(ProcessPoolExecutor(1, context, _start_process, (name, folder)))
+
+    referee = process("referee")
+    problem = referee.submit(_call, "ours", "write_problem", job, folder).result()
+    job = dataclasses.replace(job, precision=problem["precision"])
+    processes = {name: process(name) for name in _entrants(job, problem["platform"], referee)}
+    if ONNX in processes:
+        referee.submit(_call, "onnx_runtime", "export", folder).result()
+    warming = {}
+    for name in processes:
+        warming[name] = processes[name].submit(_warm_up, name, job, folder)
+        if not together:
+            warming[name].result()
+    outputs = {name: future.result()[1] for name, future in warming.items()}
+    errors = {name: _disagreement(outputs[name], outputs["pytorch"]) for name in outputs}
+    if not all(error < AGREEMENT[job.precision] for error in errors.values()):
+        sys.exit(f"{job.name}: the outputs disagree with PyTorch's: {errors}")
+    seconds = {name: future.result()[0] for name, future in warming.items()}
+    return Field(job, problem["operations"], referee, processes, seconds, errors)
+
+
+def race(field: Field, rounds: int) -> dict[str, Any]:
+    job, names = field.job, list(field.processes)
+    rates: dict[str, list[float]] = {name: [] for name in names}
+    ceilings = []
+    for _ in range(rounds):
+        ceilings.append(field.referee.submit(_call, "ours", "product_rate", job).result())
+        for name, process in field.processes.items():
+            time.sleep(0.05)  # for the last contestant's threads to fall asleep
+            rates[name].append(job.batch / process.submit(_take_turn).result())
 
     best = max((name for name in names if name != OURS), key=lambda name: np.median(rates[name]))
     return {
@@ -133,13 +155,13 @@ def measure(job: Job, rounds: int) -> dict[str, Any]:
         "product_gflops": _quartiles(np.divide(ceilings, 1e9)),
         "contestants": {
             name: {
-                "precision": "float32" if name == "onnxruntime" else job.precision,
+                "precision": "float32" if name == ONNX else job.precision,
                 "crops_per_second": _quartiles(rates[name]),
                 "share_of_product_rate": np.median(np.divide(rates[name], ceilings))
-                * problem["operations"],
-                "peak_gib": peaks[name] / 2**30,
-                "compile_seconds": warm[name][0],
-                "disagreement": errors[name],
+                * field.operations,
+                "peak_gib": field.processes[name].submit(_peak_bytes, name).result() / 2**30,
+                "compile_seconds": field.compile_seconds[name],
+                "disagreement": field.errors[name],
             }
             for name in names
         },
@@ -167,31 +189,45 @@ def describe(job: Job, result: dict[str, Any]) -> str:
     for name, row in result["contestants"].items():
         rate = "{median:7.1f} crops/s ({low:.1f} to {high:.1f})".format(**row["crops_per_second"])
         lines.append(
-            f"  {name:18}{row['precision']:9}{rate:33}{row['share_of_product_rate']:4.0%} of that rate, "
+            f"  {name:18}{row['precision']:9}{rate:39}"
+            f"{row['share_of_product_rate']:4.0%} of that rate, "
             f"{row['peak_gib']:.2f} GiB, compiled in {row['compile_seconds']:.0f} s"
         )
     return "\n".join(lines)
 
 
+def all_jobs(batch: int, precision: str) -> list[Job]:
+    job = partial(Job, precision=precision)
+    return [
+        *(job(size, train, n) for size in "SB" for train in (True, False) for n in (1, batch)),
+        *(job("S", train, max(batch // 4, 1), (384, 288)) for train in (True, False)),
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--only", default="", metavar="PATTERN", help="the jobs whose names match")
+    parser.add_argument("--batch", type=int, default=16, help="the large one; 64 suits a GPU")
     parser.add_argument("--precision", choices=["auto", *AGREEMENT], default="auto")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument(
+        "--together",
+        type=int,
+        metavar="JOBS",
+        help="compile all contestants of so many jobs at once, which stretches each compile time",
+    )
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    if not (jobs := [job for job in JOBS if re.search(arguments.only, job.name)]):
-        parser.error(f"the jobs are {', '.join(job.name for job in JOBS)}")
-    results = {}
-    for job in jobs:
-        results[job.name] = measure(
-            dataclasses.replace(job, precision=arguments.precision), arguments.rounds
-        )
-        print(
-            describe(job, results[job.name]),
-            file=sys.stderr if arguments.json else None,
-            flush=True,
-        )
+    known = all_jobs(arguments.batch, arguments.precision)
+    if not (jobs := [job for job in known if re.search(arguments.only, job.name)]):
+        parser.error(f"the jobs are {', '.join(job.name for job in known)}")
+    results, log = {}, sys.stderr if arguments.json else sys.stdout
+    for group in itertools.batched(jobs, arguments.together or 1):
+        with ExitStack() as stack, ThreadPoolExecutor(len(group)) as threads:
+            enter = partial(assemble, stack=stack, together=bool(arguments.together))
+            for field in list(threads.map(enter, group)):
+                results[field.job.name] = result = race(field, arguments.rounds)
+                print(describe(field.job, result), file=log, flush=True)
     if arguments.json:
         ratios = {name: result["ratio"]["median"] for name, result in results.items()}
         print(json.dumps({"ratios": ratios, "jobs": results}))

@@ -1,11 +1,14 @@
-"""One module per library. Each has `prepare(job, folder, variant)`, which returns a `Run`."""
+"""One module per library.
+
+Each has `prepare(job, folder, variant)`, which returns a `Run`; `fetch`, which turns what a run
+left on the device into a NumPy array; and `peak_device_bytes`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-type Run = Callable[[], np.ndarray]
+type Run = Callable[[], Any]
 """Does the job once, to its end. Gives heatmaps [N, h, w, K], or the loss and gradient's norm."""
 
 JOINTS = 17

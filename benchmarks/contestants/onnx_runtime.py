@@ -20,6 +20,14 @@ def export(folder: Path) -> None:
     torch.onnx.export(model, (images.cpu().contiguous(),), folder / "model.onnx", verbose=False)
 
 
+def runs_on(platform: str) -> bool:
+    return platform == "cpu" or "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
+def fetch(output: np.ndarray) -> np.ndarray:
+    return output
+
+
 def peak_device_bytes() -> None:
     return None
 

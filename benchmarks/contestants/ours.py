@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -49,6 +50,10 @@ def product_rate(job: Job) -> float:
     return devices.product_rate(devices.compute_dtype(job.precision))
 
 
+def fetch(output: Any) -> np.ndarray:
+    return np.asarray(output)
+
+
 def peak_device_bytes() -> int | None:
     return (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
 
@@ -64,7 +69,7 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     if not job.train:
         inputs = jax.device_put((nest(rounded(variables, model.dtype)), data["images"], modality))
         forward = devices.compile_tuned(lambda *inputs: model.apply(*inputs).maps)
-        return lambda: np.asarray(forward(*inputs))
+        return lambda: forward(*inputs).block_until_ready()
 
     trainer = Trainer(
         method=Mape(model=model, codec=codec, pose_loss=POSE_LOSSES["squared_error"]),
@@ -80,9 +85,10 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     batch = jax.device_put(batch, replicated)
     state, step = trainer.place(variables, replicated), trainer.compile(replicated)
 
-    def run() -> np.ndarray:
+    def run() -> list[jax.Array]:
         nonlocal state
-        state, metrics = jax.block_until_ready(step(state, batch))
-        return np.array([metrics["loss"], metrics["gradient_norm"]])
+        state, metrics = step(state, batch)
+        jax.block_until_ready(state.step)
+        return [metrics["loss"], metrics["gradient_norm"]]
 
     return run

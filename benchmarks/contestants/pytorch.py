@@ -85,6 +85,16 @@ def load(folder: Path) -> tuple[ViTPose, torch.Tensor, torch.Tensor]:
     return model.to(device, memory_format=torch.channels_last), images.permute(0, 3, 1, 2), targets
 
 
+def fetch(output: torch.Tensor) -> np.ndarray:
+    return output.float().cpu().numpy()
+
+
+def _finished(output: torch.Tensor) -> torch.Tensor:
+    if output.is_cuda:
+        torch.cuda.synchronize()
+    return output
+
+
 def peak_device_bytes() -> int | None:
     return torch.cuda.max_memory_allocated() if torch.cuda.is_initialized() else None
 
@@ -102,8 +112,8 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
         forward, images = compiled(model.eval().to(dtype)), images.to(dtype)
 
         @torch.no_grad()
-        def infer() -> np.ndarray:
-            return forward(images).float().cpu().numpy()
+        def infer() -> torch.Tensor:
+            return _finished(forward(images))
 
         return infer
 
@@ -119,12 +129,12 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
         with torch.autocast(device, dtype, enabled=dtype != torch.float32):
             return functional.mse_loss(model(images).float(), targets)
 
-    def train() -> np.ndarray:
+    def train() -> torch.Tensor:
         loss = loss_of(images)
         loss.backward()
         norm = nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
-        return np.array([loss.item(), norm.item()])
+        return _finished(torch.stack([loss.detach(), norm]))
 
     return train

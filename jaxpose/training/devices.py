@@ -65,7 +65,11 @@ def product_rate(dtype: DTypeLike, repeats: int = 5) -> float:
     """Operations a second in a large matrix product on one device: the ceiling for any model."""
     # A GPU needs a far larger one, or the time would go on launching it.
     rows, inner, columns = (1536, 768, 3072) if jax.default_backend() == "cpu" else (16_384,) * 3
-    a, b = jnp.ones((rows, inner), dtype), jnp.ones((inner, columns), dtype)
+    # Not constants, which draw less power and so run at a higher clock than real data.
+    a, b = (
+        jnp.sin(jnp.arange(m * n, dtype=jnp.float32)).astype(dtype).reshape(m, n)
+        for m, n in [(rows, inner), (inner, columns)]
+    )
     product = jax.jit(functools.partial(jnp.matmul, preferred_element_type=jnp.float32))
     seconds = timeit.repeat(lambda: product(a, b).block_until_ready(), repeat=repeats + 1, number=1)
     return 2 * rows * inner * columns / statistics.median(seconds[1:])
