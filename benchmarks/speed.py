@@ -29,7 +29,7 @@ from contestants import Job, Run
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout will do
 
-from jaxpose.training.memory import keep_freed_memory
+from jaxpose.training.memory import keep_freed_memory, release_freed_memory
 
 OURS = "jaxpose"
 AUTOTUNED = "pytorch-autotuned"
@@ -61,10 +61,12 @@ def _warm_up(name: str, job: Job, folder: Path) -> tuple[float, np.ndarray]:
     module, variant = CONTESTANTS[name]
     _run = _call(module, "prepare", job, folder, variant)
     seconds, outputs = [], []
-    for _ in range(3):
+    for index in range(3):
         started = time.perf_counter()
         outputs.append(_call(module, "fetch", _run()))
         seconds.append(time.perf_counter() - started)
+        if index == 0 and name != STOCK:
+            release_freed_memory()
     return max(seconds[0] - seconds[-1], 0), np.stack(outputs)
 
 

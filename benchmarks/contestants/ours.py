@@ -59,6 +59,7 @@ def peak_device_bytes() -> int | None:
 
 
 def prepare(job: Job, folder: Path, variant: str) -> Run:
+    devices.tune_process()
     # A hit in the cache would hide the time that compiling takes.
     jax.config.update("jax_enable_compilation_cache", False)
     model, codec = _model(job)

@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from jaxpose.errors import UserError
-from jaxpose.training.memory import keep_freed_memory
+from jaxpose.training.memory import keep_freed_memory, release_freed_memory
 
 PRECISIONS = ("auto", "bfloat16", "float32")
 CACHE_BYTES = 2 << 30
@@ -47,7 +47,19 @@ def _has_bfloat16() -> bool:
 def compile_tuned(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit`, with the compiler settings that measured fastest on this platform."""
     cpu = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
-    return jax.jit(function, compiler_options=cpu, **options)
+    compiled, first = jax.jit(function, compiler_options=cpu, **options), True
+
+    def run(*arguments: Any) -> Any:
+        nonlocal first
+        outputs = compiled(*arguments)
+        if first:
+            # Small objects soon split the first run's scratch memory, so later runs take new.
+            first = False
+            jax.block_until_ready(outputs)
+            release_freed_memory()
+        return outputs
+
+    return run
 
 
 @functools.cache
@@ -58,6 +70,8 @@ def tune_process() -> None:
         jax.config.update("jax_compilation_cache_dir", str(home / "jaxpose" / "compiled"))
         # With a size limit JAX locks the cache, which makes it safe for runs to share.
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+    # A CPU has no idle device to keep busy, and two steps in flight would hold twice the memory.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     keep_freed_memory()
 
 

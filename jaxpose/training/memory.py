@@ -21,6 +21,12 @@ def keep_freed_memory() -> None:
         _prefer_huge_pages(libc)
 
 
+def release_freed_memory() -> None:
+    """Hands back what is free now, for when it will not be needed again."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def _prefer_huge_pages(libc: ctypes.CDLL) -> None:
     """Marks the stretch that the heap will grow into. It takes no memory until it is used."""
     import resource  # absent on Windows
