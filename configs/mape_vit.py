@@ -103,7 +103,7 @@ DEMO: dict[str, Any] = {
 
 CPU: dict[str, Any] = {
     "batch_size": 4,
-    "steps": 1600,
+    "steps": 2200,
     "checkpoint_every": 500,
     "sigma": 1.25,
     "data": {"balance": True},
@@ -116,6 +116,8 @@ CPU: dict[str, Any] = {
     },
     "model": {"pretrained": "facebook/dinov2-small", "decoder_width": 128, "tilt": True},
     "msbn": {"width": 16, "cells": 2, "block": 6},
+    # DINOv2's tokens have an RMS of 0.06 there, and MAL goes with its fourth power.
+    "mal": {"weight": 100.0},
     "optimizer": {
         "learning_rate": 6e-3,
         "encoder_share": 0.007,
