@@ -1,4 +1,11 @@
-"""MAPE on ViTPose."""
+"""MAPE on ViTPose.
+
+    jaxpose train --config=mape_vit                                the paper's recipe, for GPUs
+    jaxpose train --config=mape_vit:cpu --config.data.root=coco    under 30 minutes on two cores
+    jaxpose train --config=mape_vit:demo                           under 3 minutes, with no data
+
+docs/performance.md has the scores.
+"""
 
 from typing import Any
 
