@@ -13,6 +13,7 @@ import cv2
 from jaxpose.cli import datasets
 from jaxpose.cli.config import load_config
 from jaxpose.cli.recipe import Recipe
+from jaxpose.training.devices import tune_process
 
 EIGHT_A100S = 2700  # crops a second, with ViTPose-B
 
@@ -23,6 +24,7 @@ def main() -> None:
     parser.add_argument("--config", default="mape_vit")
     parser.add_argument("--workers", type=int, nargs="+", default=[0, 1, os.process_cpu_count()])
     arguments = parser.parse_args()
+    tune_process()
     builder = datasets.find("coco_mm", arguments.root, "train", None)
     datasets.prepare(builder)
     cv2.setNumThreads(1)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import requests
 import tensorflow_datasets as tfds
 
 from datasets_tfds.builder import PoseBuilder
@@ -114,6 +115,8 @@ class CocoMm(PoseBuilder):
             "of disk once it is unpacked and built."
         )
         try:
+            # Offline, TFDS would retry for over three minutes before it said so.
+            requests.head(SERVER, timeout=30)
             archives: Any = dl_manager.download(urls)
         except (OSError, tfds.download.DownloadError) as error:
             raise FetchError(

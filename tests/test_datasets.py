@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import shutil
+import socket
 import sys
 import threading
 
@@ -118,6 +119,15 @@ def test_without_a_root_coco_is_downloaded_and_the_size_said_first(
 def test_a_failed_download_says_what_to_fetch(server, tmp_path):
     with pytest.raises(UserError, match=r"(?s)zips/train2017\.zip.*unzip them into"):
         tfds.data_source("coco_mm", split="train", data_dir=tmp_path)
+
+
+def test_an_unreachable_server_is_reported_without_retrying(tmp_path, caplog, monkeypatch):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(coco_mm, "SERVER", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        with pytest.raises(UserError, match=r"(?s)ConnectionError.*unzip them into"):
+            tfds.data_source("coco_mm", split="train", data_dir=tmp_path)
+    assert "Retrying" not in caplog.text
 
 
 @pytest.mark.slow
