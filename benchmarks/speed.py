@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contestants import Job, Run
+from contestants import MODELS, Job, Run
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout will do
 
@@ -122,10 +122,11 @@ def assemble(job: Job, stack: ExitStack, together: bool) -> Field:
 
     referee = process("referee")
     problem = referee.submit(_call, "ours", "write_problem", job, folder).result()
+    referee.submit(_call, "pytorch", "write_weights", job, folder).result()
     job = dataclasses.replace(job, precision=problem["precision"])
     processes = {name: process(name) for name in _entrants(job, problem["platform"], referee)}
     if ONNX in processes:
-        referee.submit(_call, "onnx_runtime", "export", folder).result()
+        referee.submit(_call, "onnx_runtime", "export", job, folder).result()
     warming = {}
     for name in processes:
         warming[name] = processes[name].submit(_warm_up, name, job, folder)
@@ -201,8 +202,8 @@ def describe(job: Job, result: dict[str, Any]) -> str:
 def all_jobs(batch: int, precision: str) -> list[Job]:
     job = partial(Job, precision=precision)
     return [
-        *(job(size, train, n) for size in "SB" for train in (True, False) for n in (1, batch)),
-        *(job("S", train, max(batch // 4, 1), (384, 288)) for train in (True, False)),
+        *(job(model, train, n) for model in MODELS for train in (True, False) for n in (1, batch)),
+        *(job("vitpose-s", train, max(batch // 4, 1), (384, 288)) for train in (True, False)),
     ]
 
 

@@ -11,10 +11,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxpose import UserError
+from jaxpose.cli.variants import SMALL, SMALL_VIT, TOP_DOWN_VARIANTS, combine
 
 PAPER: dict[str, Any] = {
-    "method": "mape",  # visible, infrared, joint or mape
+    "method": "mape",  # visible, infrared, joint, mape, dann, advent, advmix or lupi
     "seed": 0,
     "batch_size": 512,  # people over all devices; each gives one crop per modality
     "epochs": 210,
@@ -26,6 +26,8 @@ PAPER: dict[str, Any] = {
     "log_every": 50,
     "loss": "squared_error",  # or cross_entropy
     "sigma": 2.0,
+    "codec": "udp",  # or msra, or dark
+    "infrared_labels": True,
     "data": {"name": "coco_mm", "root": "", "translator": "heat", "balance": False, "workers": -1},
     "crop": {
         "size": (256, 192),
@@ -36,9 +38,12 @@ PAPER: dict[str, Any] = {
     },
     "model": {
         "pretrained": "facebook/vit-mae-base",
-        # These six follow the pretrained checkpoint unless they are set.
+        # These nine follow the pretrained checkpoint unless they are set.
+        "name": "",
         "size": "",
         "width": 0,
+        "stem_width": 0,
+        "stages": (),
         "depth": 0,
         "heads": 0,
         "patch": 0,
@@ -48,11 +53,15 @@ PAPER: dict[str, Any] = {
         "tilt": False,
         "drop_path": 0.3,
     },
-    "msbn": {"enabled": True, "width": 64, "cells": 4, "block": 0},
+    "msbn": {"enabled": True, "scope": "stem", "width": 64, "cells": 4, "block": 0},
     "mal": {"weight": 0.1, "direction": "both"},
+    "dann": {"weight": 1e-3, "width": 1024},
+    "advent": {"weight": 1e-5, "width": 64},
+    "advmix": {"weight": 0.1, "width": 64},
     "optimizer": {
         "learning_rate": 5e-4,
         "schedule": "step",
+        "drops": (170 / 210, 200 / 210),
         "warmup_steps": 500,
         "weight_decay": 0.1,
         "encoder_share": 1.0,
@@ -134,13 +143,8 @@ CPU: dict[str, Any] = {
     "augmentation": {"camera_chance": 0.3, "night_chance": 0.25},
 }
 
-VARIANTS = {"": [], "demo": [SHORT, DEMO], "cpu": [SHORT, CPU]}
+VARIANTS = {"demo": [SHORT, DEMO], "cpu": [SHORT, CPU], "small": [SMALL, SMALL_VIT]}
 
 
 def get_config(variant: str = "") -> ConfigDict:
-    if variant not in VARIANTS:
-        raise UserError(f"mape_vit has no variant {variant!r}. Use demo, cpu, or none.")
-    config = ConfigDict(PAPER).lock()
-    for changes in VARIANTS[variant]:
-        config.update(changes)
-    return config
+    return combine([PAPER], VARIANTS | TOP_DOWN_VARIANTS, variant)

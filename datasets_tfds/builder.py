@@ -38,6 +38,8 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
     DESCRIPTION: ClassVar[str]
     CITATION: ClassVar[str | None] = None
     NEEDS_ROOT: ClassVar[bool] = True
+    MODALITIES: ClassVar[tuple[str, ...]] = MODALITIES
+    HEAD_SIZES: ClassVar[bool] = False  # whether it has them, and so is scored by PCKh
     SPLIT_BY_LIGHTING: ClassVar[bool] = False
 
     def __init__(
@@ -107,10 +109,12 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         return path
 
     @classmethod
-    def split_named(cls, name: str | None) -> str:
-        """Without a name: the validation split, else the test split."""
-        if name is None:
-            return "validation" if "validation" in cls.SPLITS else "test"
+    def default_split(cls, root: Path | None) -> str:
+        """The one to score."""
+        return "validation" if "validation" in cls.SPLITS else "test"
+
+    @classmethod
+    def split_named(cls, name: str) -> str:
         if (split := _SPLIT_ALIASES.get(name, name)) not in cls.SPLITS:
             raise UserError(f"{cls.name} has no split {name!r}, only {', '.join(cls.SPLITS)}.")
         return split
@@ -144,7 +148,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
             builder=self,
             description=self.DESCRIPTION,
             citation=self.CITATION,
-            features=features(MODALITIES),
+            features=features(self.MODALITIES, self.HEAD_SIZES),
             metadata=tfds.core.MetadataDict(),
         )
 

@@ -1,25 +1,19 @@
 """COCO-MM: COCO's people, with an infrared-style view made of each photograph."""
 
-import dataclasses
 import logging
 import tempfile
 import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import requests
 import tensorflow_datasets as tfds
 
-from datasets_tfds.builder import PoseBuilder
+from datasets_tfds.translated import TranslatedBuilder
 from jaxpose.errors import FetchError, UserError
 from jaxpose.formats.coco import read_coco
-from jaxpose.formats.files import read_bytes
-from jaxpose.formats.images import encode_jpeg, to_unit_range
-from jaxpose.formats.record import Record, Split
-from jaxpose.infrared import Translator, translator_named
-from jaxpose.modalities import INFRARED, MODALITIES, VISIBLE
+from jaxpose.formats.record import Split
+from jaxpose.modalities import MODALITIES
 
 SERVER = "http://images.cocodataset.org"
 TRAINING_PEOPLE = 149_813
@@ -42,7 +36,7 @@ BY_HAND = "\n".join(
 _log = logging.getLogger(__name__)
 
 
-class CocoMm(PoseBuilder):
+class CocoMm(TranslatedBuilder):
     SPLITS = tuple(_FOLDERS)
     NEEDS_ROOT = False
     DESCRIPTION = (
@@ -52,15 +46,6 @@ class CocoMm(PoseBuilder):
     CITATION = """@inproceedings{lin2014coco,
   title={Microsoft COCO: Common Objects in Context},
   author={Lin, Tsung-Yi and others}, booktitle={ECCV}, year={2014}}"""
-
-    def __init__(
-        self, *, translator: str | Translator = "heat", seed: int = 0, **kwargs: Any
-    ) -> None:
-        self.translator = (
-            translator_named(translator) if isinstance(translator, str) else translator
-        )
-        self.seed = seed
-        super().__init__(**kwargs)
 
     @classmethod
     def sources(cls, root: Path, split: str) -> list[Path]:
@@ -78,26 +63,6 @@ class CocoMm(PoseBuilder):
         return Split(
             skeleton=skeleton, records=[dict.fromkeys(MODALITIES, frame) for frame in frames]
         )
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return {"translator": self.translator.identity, "seed": self.seed}
-
-    def describe(self, split: Split) -> dict[str, Any]:
-        # A true outline paints the answer's silhouette into the picture, so its share is on record.
-        outlines = [bool(o) for record in split.records for o in record[VISIBLE].people.outlines]
-        return {"masks": {"labelled": sum(outlines), "unlabelled": len(outlines) - sum(outlines)}}
-
-    def complete(self, record: Record) -> Record:
-        frame = record[VISIBLE]
-        assert frame.path is not None
-        frame = dataclasses.replace(frame, image=read_bytes(frame.path))
-        photograph = to_unit_range(frame.pixels())
-        if photograph.shape[2] == 1:
-            photograph = photograph.repeat(3, axis=2)
-        rng = np.random.default_rng([self.seed, zlib.crc32(frame.file_name.encode())])
-        heat = np.round(255 * self.translator(photograph, frame.people, rng)).astype(np.uint8)
-        return {VISIBLE: frame, INFRARED: dataclasses.replace(frame, image=encode_jpeg(heat))}
 
     def fetch(self, dl_manager: tfds.download.DownloadManager) -> Path:
         if self.root:

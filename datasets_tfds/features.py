@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from jaxpose.formats.record import Frame, People, Record
 
 
-def features(modalities: Iterable[str]) -> tfds.features.FeaturesDict:
+def features(modalities: Iterable[str], head_sizes: bool) -> tfds.features.FeaturesDict:
     def frame() -> dict[str, Any]:
         def rows(*shape: int, dtype: type = np.float32) -> tfds.features.Tensor:
             return tfds.features.Tensor(shape=(None, *shape), dtype=dtype)
@@ -28,7 +28,7 @@ def features(modalities: Iterable[str]) -> tfds.features.FeaturesDict:
             "joints": tfds.features.Scalar(np.int32),
             "areas": rows(),
             "crowd": rows(dtype=np.bool_),
-        }
+        } | ({"head_sizes": rows()} if head_sizes else {})
 
     return tfds.features.FeaturesDict({modality: frame() for modality in modalities})
 
@@ -46,6 +46,7 @@ def to_example(record: Record) -> dict[str, Any]:
             "areas": frame.people.areas,
             "crowd": frame.people.crowd,
         }
+        | ({} if frame.people.head_sizes is None else {"head_sizes": frame.people.head_sizes})
         for modality, frame in record.items()
     }
 
@@ -62,6 +63,7 @@ def to_record(example: Mapping[str, Any]) -> Record:
                 keypoints=frame["keypoints"].reshape(-1, frame["joints"], 3),
                 areas=frame["areas"],
                 crowd=frame["crowd"].astype(bool),
+                head_sizes=frame.get("head_sizes"),
             ),
         )
         for modality, frame in example.items()

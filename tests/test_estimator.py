@@ -9,7 +9,7 @@ import safetensors.numpy
 import jaxpose
 from jaxpose.data.figures import render_figure
 from jaxpose.errors import UserError
-from jaxpose.inference.estimator import Estimator
+from jaxpose.inference.loading import estimator_for
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.weights.export import Weights, write_export
 from tests import tiny
@@ -22,7 +22,7 @@ BOXES = np.array([[30, 30, 60, 90], [5, 20, 90, 100], [40, 60, 30, 30]])
 
 @pytest.fixture(scope="module")
 def model():
-    return Estimator(WEIGHTS, precision="float32")
+    return estimator_for(WEIGHTS, precision="float32")
 
 
 def test_an_export_gives_the_same_joints_in_batches_of_1_and_3(model, tmp_path):
@@ -63,9 +63,9 @@ def test_a_mirrored_picture_gives_mirrored_joints(model):
 
 def test_joints_without_sides_get_no_flip_test():
     unsided = WEIGHTS._replace(card=tiny.card(Skeleton.from_names(["a", "b", "c"])))
-    plain = Estimator(WEIGHTS, flip_test=False)(THERMAL, BOXES, "infrared")
+    plain = estimator_for(WEIGHTS, flip_test=False)(THERMAL, BOXES, "infrared")
     np.testing.assert_array_equal(
-        Estimator(unsided)(THERMAL, BOXES, "infrared").keypoints, plain.keypoints
+        estimator_for(unsided)(THERMAL, BOXES, "infrared").keypoints, plain.keypoints
     )
 
 

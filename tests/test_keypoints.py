@@ -6,9 +6,9 @@ import pytest
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.errors import UserError
 from jaxpose.keypoints import geometry
+from jaxpose.keypoints.codecs import DarkCodec, MsraCodec, UdpCodec
 from jaxpose.keypoints.skeleton import COCO, Skeleton
 from jaxpose.keypoints.suppression import distinct, pose_scores
-from jaxpose.keypoints.udp import UdpCodec, unmirror
 
 CODEC = UdpCodec(input_size=(256, 192), heatmap_size=(64, 48))
 EVERY = np.ones(17, bool)
@@ -20,6 +20,7 @@ EVERY = np.ones(17, bool)
         CODEC,
         UdpCodec(input_size=(384, 288), heatmap_size=(96, 72), sigma=3),
         UdpCodec(input_size=(168, 126), heatmap_size=(48, 36), sigma=1.5, softmax=True),
+        DarkCodec(input_size=(256, 192), heatmap_size=(64, 48)),
     ],
 )
 def test_a_joint_survives_crop_encode_and_decode(codec):
@@ -28,7 +29,9 @@ def test_a_joint_survives_crop_encode_and_decode(codec):
     for _ in range(100):
         box = rng.uniform([-50, -50, 20, 20], [400, 400, 300, 400])
         joints = box[:2] + box[2:] * rng.random((17, 2))
-        transform = geometry.crop_transform(box, codec.input_size, 1.25, mirror=rng.random() < 0.5)
+        transform = geometry.crop_transform(
+            box, codec.input_size, 1.25, mirror=rng.random() < 0.5, unbiased=codec.unbiased
+        )
         decoded, scores = round_trip(geometry.apply(transform, joints))
         np.testing.assert_allclose(
             geometry.apply(geometry.invert(transform), decoded), joints, atol=0.1
@@ -52,8 +55,26 @@ def test_pixels_move_as_the_joints_do(antialias, side):
 def test_the_flip_test_needs_no_shift():
     joints = np.random.default_rng(0).uniform(30, 160, (17, 2))
     mirrored = (joints * [-1, 1] + [191, 0])[list(COCO.flip)]
-    restored = unmirror(CODEC.encode(mirrored, EVERY)[0], COCO.flip)
+    restored = CODEC.unmirror(CODEC.encode(mirrored, EVERY)[0], COCO.flip)
     np.testing.assert_allclose(restored, CODEC.encode(joints, EVERY)[0], atol=1e-5)
+
+
+def test_msra_centres_targets_on_a_cell_and_steps_a_quarter():
+    msra = MsraCodec(input_size=(256, 192), heatmap_size=(64, 48))
+    exact = DarkCodec(input_size=(256, 192), heatmap_size=(64, 48))
+    joints = np.array([[41.5, 78.5]])  # cell 10.375, 19.625
+    target = msra.encode(joints, EVERY[:1])[0][..., 0]
+    assert (target[20, 10], np.count_nonzero(target)) == (1, 13 * 13)
+    assert msra.decode(exact.encode(joints, EVERY[:1])[0])[0].tolist() == [[41, 79]]
+
+
+def test_without_udp_the_flip_test_shifts_by_a_cell():
+    codec = DarkCodec(input_size=(256, 192), heatmap_size=(64, 48))
+    joints = np.random.default_rng(0).uniform(30, 160, (17, 2))
+    mirrored = (joints * [-1, 1] + [191, 0])[list(COCO.flip)]
+    restored = codec.unmirror(codec.encode(mirrored, EVERY)[0], COCO.flip)
+    # The shift is of four pixels where three are due: the bias that UDP's paper points out.
+    np.testing.assert_allclose(codec.decode(restored)[0], np.add(joints, [1, 0]), atol=0.01)
 
 
 @pytest.mark.parametrize(("softmax", "expected"), [(False, [1, 1, 0, 0]), (True, [1, 0, 0, 0])])

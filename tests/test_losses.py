@@ -3,8 +3,8 @@ import numpy as np
 import optax
 import pytest
 
+from jaxpose.methods.losses import cross_entropy
 from jaxpose.methods.mape import modality_adaptive_loss
-from jaxpose.methods.supervised import cross_entropy
 
 VISIBLE, INFRARED = np.float32(np.random.default_rng(0).normal(size=(2, 3, 12, 5)))
 

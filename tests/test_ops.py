@@ -54,6 +54,25 @@ def test_conv(dtype, size, stride, padding, outputs):
     assert_same(lambda x, w: ops.conv(x, w, stride, padding, dtype), reference, shapes, dtype)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise_conv(dtype, stride):
+    def reference(x, w):
+        dense = w * np.eye(3, dtype=np.float32)
+        return lax.conv_general_dilated(
+            x, dense, (stride,) * 2, [(1, 1)] * 2, dimension_numbers=NHWC
+        )
+
+    shapes = [(2, 10, 7, 3), (3, 3, 1, 3)]
+    assert_same(lambda x, w: ops.depthwise_conv(x, w, stride, 1, dtype), reference, shapes, dtype)
+
+
+def test_max_pool():
+    def reference(x):
+        return nn.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)
+
+    assert_same(ops.max_pool, reference, [(2, 10, 7, 3)], jnp.float32)
+
+
 def test_transposed_conv(dtype):
     def reference(x, w):
         return lax.conv_transpose(

@@ -7,10 +7,10 @@ import safetensors.numpy
 
 import jaxpose
 from jaxpose.errors import UserError
+from jaxpose.inference.loading import read_pretrained
 from jaxpose.keypoints.skeleton import COCO, Skeleton
 from jaxpose.models.variables import initialize, nest
 from jaxpose.models.vitpose import ViTPose
-from jaxpose.weights.huggingface import Pretrained
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -40,7 +40,7 @@ def outputs(model, variables, array):
 
 
 def encode(source, array):
-    pretrained = Pretrained.open(str(source))
+    pretrained = read_pretrained(source)
     fields = pretrained.architecture | {
         "class_token": True,
         "decoder": "simple",
@@ -71,7 +71,7 @@ def test_vitpose(tmp_path, simple, backbone):
     reference = vitpose(tmp_path, simple, **backbone)
     array, tensor = images(64, 48)
     expected = reference(tensor, dataset_index=torch.zeros(2, dtype=torch.long)).heatmaps
-    card, variables, _ = Pretrained.open(str(tmp_path)).pose_model()
+    card, variables, _ = read_pretrained(tmp_path).pose_model()
     found = outputs(card.model, variables, array).maps
     np.testing.assert_allclose(found, expected.permute(0, 2, 3, 1), atol=1e-4)
     assert jaxpose.load(tmp_path)(np.zeros((50, 40), np.uint8)).keypoints.shape == (1, 17, 2)
@@ -122,7 +122,7 @@ def test_the_published_dinov2_by_id():
 
 def test_a_pretrained_head_follows_the_joints_names(tmp_path):
     vitpose(tmp_path)
-    pretrained = Pretrained.open(str(tmp_path))
+    pretrained = read_pretrained(tmp_path)
     card, whole, _ = pretrained.pose_model()
     two = card.model.clone(joints=2)
     picked = pretrained.variables(two, Skeleton.from_names(["right_ankle", "nose"]))
@@ -148,14 +148,14 @@ def test_only_the_named_weights_are_read(tmp_path):
     vitpose(tmp_path)
     safetensors.numpy.save_file({"stray": np.zeros(1)}, tmp_path / "model_old.safetensors")
     assert jaxpose.load(tmp_path).skeleton == COCO
-    with pytest.raises(UserError, match="not a jaxpose export"):
+    with pytest.raises(UserError, match="no ViT, HRNet"):
         jaxpose.load(tmp_path / "model_old.safetensors")
 
 
 def test_bfloat16_files_are_read(tmp_path):
     reference = vitpose(tmp_path / "full").bfloat16()
     reference.save_pretrained(tmp_path / "half")
-    variables = Pretrained.open(str(tmp_path / "half")).pose_model().variables
+    variables = read_pretrained(tmp_path / "half").pose_model().variables
     np.testing.assert_array_equal(
         variables["params/norm/bias"], reference.backbone.layernorm.bias.float()
     )

@@ -4,8 +4,9 @@ import jax
 import numpy as np
 import pytest
 
+from jaxpose.methods.losses import POSE_LOSSES
 from jaxpose.methods.mape import Mape
-from jaxpose.methods.supervised import POSE_LOSSES
+from jaxpose.methods.targets import TopDown
 from jaxpose.training.devices import shardings
 from jaxpose.training.optimizer import Optimizer
 from jaxpose.training.step import Trainer
@@ -22,9 +23,8 @@ BATCH = {
 
 
 def trainer(model, mal_weight=0.1, accumulate=1, **optimizer):
-    method = Mape(
-        model=model, codec=CARD.codec, pose_loss=POSE_LOSSES["cross_entropy"], mal_weight=mal_weight
-    )
+    targets = TopDown(codec=CARD.codec, pose_loss=POSE_LOSSES["cross_entropy"])
+    method = Mape(model=model, targets=targets, weight=mal_weight)
     return Trainer(
         method=method,
         optimizer=Optimizer(warmup_steps=0, **optimizer),

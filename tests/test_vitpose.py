@@ -2,30 +2,10 @@ import jax
 import numpy as np
 import pytest
 
-from jaxpose.models.variables import initialize, nest, shapes
-from jaxpose.models.vitpose import SIZES, ViTPose
+from jaxpose.models.variables import initialize, nest
 from tests import tiny
 
 IMAGES = np.random.default_rng(0).standard_normal((2, *tiny.SIZE, 3), np.float32)
-
-
-def parameters(model):
-    return sum(x.size for name, x in shapes(model).items() if name.startswith("params/"))
-
-
-@pytest.mark.parametrize(
-    ("fields", "count"),
-    [
-        (SIZES["S"], 24_290_577),
-        (SIZES["B"], 89_994_513),
-        (SIZES["L"], 308_544_785),
-        (SIZES["H"], 637_208_849),
-        (SIZES["B"] | {"decoder": "simple"}, 85_912_337),
-        (SIZES["B"] | {"branch_width": 64, "modalities": 2}, 89_994_513 + 3_475_392),
-    ],
-)
-def test_parameter_counts(fields, count):
-    assert parameters(ViTPose(joints=17, **fields)) == count
 
 
 @pytest.mark.parametrize("fields", [{}, {"patch": 7, "class_token": True, "branch_block": 1}])

@@ -11,13 +11,19 @@ from typing import Any
 type Run = Callable[[], Any]
 """Does the job once, to its end. Gives heatmaps [N, h, w, K], or the loss and gradient's norm."""
 
+MODELS = {
+    "vitpose-s": "vitpose_s",
+    "vitpose-b": "vitpose_b",
+    "resnet-50": "simplebaseline_r50",
+    "hrnet-w32": "hrnet_w32",
+}
 JOINTS = 17
 LEARNING_RATE = 1e-4
 
 
 @dataclass(frozen=True)
 class Job:
-    size: str  # of ViTPose
+    model: str  # a key of `MODELS`
     train: bool
     batch: int
     input_size: tuple[int, int] = (256, 192)
@@ -26,6 +32,4 @@ class Job:
     @property
     def name(self) -> str:
         crop = "" if self.input_size == (256, 192) else "-{}x{}".format(*self.input_size)
-        return (
-            f"vitpose-{self.size.lower()}/{'train' if self.train else 'infer'}-{self.batch}{crop}"
-        )
+        return f"{self.model}/{'train' if self.train else 'infer'}-{self.batch}{crop}"

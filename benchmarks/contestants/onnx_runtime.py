@@ -9,13 +9,13 @@ import onnxruntime
 from contestants import Job, Run
 
 
-def export(folder: Path) -> None:
+def export(job: Job, folder: Path) -> None:
     # Imported here, so that PyTorch's memory is not counted against ONNX Runtime.
     import torch
 
     from contestants.pytorch import load
 
-    model, images, _ = load(folder)
+    model, images, _ = load(job, folder)
     model = model.eval().to("cpu", memory_format=torch.contiguous_format)
     torch.onnx.export(model, (images.cpu().contiguous(),), folder / "model.onnx", verbose=False)
 

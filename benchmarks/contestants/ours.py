@@ -1,6 +1,5 @@
 """jaxpose: the step that `train.py` runs, and the forward pass that `jaxpose.load` runs."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,33 +7,31 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from contestants import JOINTS, LEARNING_RATE, Job, Run
-from jaxpose.keypoints.udp import UdpCodec
-from jaxpose.methods.mape import Mape
-from jaxpose.methods.supervised import POSE_LOSSES
-from jaxpose.models.variables import initialize, nest, rounded
-from jaxpose.models.vitpose import SIZES, ViTPose
+from contestants import JOINTS, LEARNING_RATE, MODELS, Job, Run
+from jaxpose.keypoints.codecs import UdpCodec
+from jaxpose.methods.losses import POSE_LOSSES
+from jaxpose.methods.supervised import Supervised
+from jaxpose.methods.targets import TopDown
+from jaxpose.models.base import PoseModel
+from jaxpose.models.registry import ARCHITECTURES
+from jaxpose.models.variables import nest, rounded
 from jaxpose.training import devices
 from jaxpose.training.optimizer import Optimizer
 from jaxpose.training.step import Trainer
+from jaxpose.weights.names import convert
 
 
-def _model(job: Job) -> tuple[ViTPose, UdpCodec]:
-    model = ViTPose(
-        JOINTS, job.input_size, dtype=devices.compute_dtype(job.precision), **SIZES[job.size]
-    )
+def _model(job: Job) -> tuple[PoseModel, UdpCodec]:
+    dtype = devices.compute_dtype(job.precision)
+    model = ARCHITECTURES[MODELS[job.model]](JOINTS, job.input_size, dtype=dtype)
     return model, UdpCodec(input_size=model.input_size, heatmap_size=model.heatmap_size)
 
 
 def write_problem(job: Job, folder: Path) -> dict[str, float | str]:
-    """The weights and the batch that every contestant gets. Returns facts about the work."""
+    """The batch that every contestant gets. Returns facts about the work."""
     model, codec = _model(job)
     rng = np.random.default_rng(0)
-    variables = jax.device_get(initialize(model, 0, {}))
-    safetensors.numpy.save_file(variables, folder / "weights.safetensors")
-    (folder / "model.json").write_text(
-        json.dumps(SIZES[job.size] | {"gpu": jax.default_backend() == "gpu"})
-    )
+    (folder / "platform").write_text(jax.default_backend())
     joints = np.float32(rng.uniform(0, job.input_size[1], (job.batch, JOINTS, 2)))
     targets, _ = jax.vmap(codec.encode)(joints, np.ones((job.batch, JOINTS), bool))
     images = rng.standard_normal((job.batch, *job.input_size, 3), np.float32)
@@ -63,7 +60,7 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     # A hit in the cache would hide the time that compiling takes.
     jax.config.update("jax_enable_compilation_cache", False)
     model, codec = _model(job)
-    variables = safetensors.numpy.load_file(folder / "weights.safetensors")
+    variables = convert(safetensors.numpy.load_file(folder / "weights.safetensors"))
     data = np.load(folder / "batch.npz")
     replicated, _ = devices.shardings(jax.devices()[:1])
     modality = np.zeros(job.batch, np.int32)
@@ -73,7 +70,9 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
         return lambda: forward(*inputs).block_until_ready()
 
     trainer = Trainer(
-        method=Mape(model=model, codec=codec, pose_loss=POSE_LOSSES["squared_error"]),
+        method=Supervised(
+            model=model, targets=TopDown(codec=codec, pose_loss=POSE_LOSSES["squared_error"])
+        ),
         optimizer=Optimizer(learning_rate=LEARNING_RATE, warmup_steps=0),
         steps=10**6,
     )

@@ -3,7 +3,6 @@
 Its heatmap targets are ready-made, where jaxpose draws them within the timed step.
 """
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -13,73 +12,30 @@ import torch._inductor.config
 from torch import nn
 from torch.nn import functional
 
-from contestants import JOINTS, LEARNING_RATE, Job, Run
+from contestants import LEARNING_RATE, Job, Run
+from contestants.pytorch_models import build
 
 
-class Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(width, 1e-6), nn.LayerNorm(width, 1e-6)
-        self.qkv, self.attention_output = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.mlp_hidden, self.mlp_output = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        qkv = (
-            self.qkv(self.attention_norm(x))
-            .unflatten(-1, (3, self.heads, -1))
-            .permute(2, 0, 3, 1, 4)
-        )
-        x = x + self.attention_output(
-            functional.scaled_dot_product_attention(*qkv).transpose(1, 2).flatten(2)
-        )
-        return x + self.mlp_output(functional.gelu(self.mlp_hidden(self.mlp_norm(x))))
+def write_weights(job: Job, folder: Path) -> None:
+    """Random ones, which jaxpose imports, with BatchNorm's statistics settled on the batch."""
+    torch.manual_seed(0)
+    model = build(job)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1
+            # As in a trained network. At 1, a deep one is so chaotic that roundings take over.
+            nn.init.constant_(layer.weight, 0.3)
+            nn.init.constant_(layer.bias, 0.1)
+    with torch.no_grad():
+        model(torch.from_numpy(np.load(folder / "batch.npz")["images"][:2]).permute(0, 3, 1, 2))
+    safetensors.torch.save_file(model.state_dict(), folder / "weights.safetensors")
 
 
-class ViTPose(nn.Module):
-    def __init__(self, width: int, depth: int, heads: int, tokens: int) -> None:
-        super().__init__()
-        self.patch_embedding = nn.Conv2d(3, width, 16, 16, 2)
-        self.positions = nn.Parameter(torch.empty(1 + tokens, width))
-        self.blocks = nn.Sequential(*(Block(width, heads) for _ in range(depth)))
-        self.norm = nn.LayerNorm(width, 1e-6)
-        self.up_0, self.norm_0 = (
-            nn.ConvTranspose2d(width, 256, 4, 2, 1, bias=False),
-            nn.BatchNorm2d(256),
-        )
-        self.up_1, self.norm_1 = (
-            nn.ConvTranspose2d(256, 256, 4, 2, 1, bias=False),
-            nn.BatchNorm2d(256),
-        )
-        self.output = nn.Conv2d(256, JOINTS, 1)
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        patches = self.patch_embedding(images).permute(0, 2, 3, 1)
-        x = self.blocks(patches.flatten(1, 2) + self.positions[1:] + self.positions[0])
-        x = self.norm(x).reshape(patches.shape).permute(0, 3, 1, 2)
-        x = self.norm_0(self.up_0(x)).relu()
-        return self.output(self.norm_1(self.up_1(x)).relu()).permute(0, 2, 3, 1)
-
-
-def load(folder: Path) -> tuple[ViTPose, torch.Tensor, torch.Tensor]:
+def load(job: Job, folder: Path) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
     """The model, the images and the targets."""
-    renames = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
-    state = {}
-    for name, x in safetensors.torch.load_file(folder / "weights.safetensors").items():
-        *path, leaf = name.replace("decoder/", "").replace("block_", "blocks.").split("/")[1:]
-        if x.ndim == 4:
-            x = x.permute(3, 2, 0, 1)
-        elif leaf != "positions":
-            x = x.t().squeeze()
-        path += [leaf, "weight"] if leaf.startswith("up_") else [renames.get(leaf, leaf)]
-        state[".".join(path)] = x
-    for name in [name for name in state if "query" in name]:
-        parts = [state.pop(name.replace("query", part)) for part in ("query", "key", "value")]
-        state[name.replace("query", "qkv")] = torch.cat(parts)
-    sizes = json.loads((folder / "model.json").read_text())
-    device = "cuda" if sizes.pop("gpu") else "cpu"
-    model = ViTPose(**sizes, tokens=len(state["positions"]) - 1)
-    model.load_state_dict(state)
+    device = "cuda" if (folder / "platform").read_text() == "gpu" else "cpu"
+    model = build(job)
+    model.load_state_dict(safetensors.torch.load_file(folder / "weights.safetensors"))
     data = np.load(folder / "batch.npz")
     images, targets = (torch.from_numpy(data[name]).to(device) for name in ("images", "targets"))
     return model.to(device, memory_format=torch.channels_last), images.permute(0, 3, 1, 2), targets
@@ -100,7 +56,7 @@ def peak_device_bytes() -> int | None:
 
 
 def prepare(job: Job, folder: Path, variant: str) -> Run:
-    model, images, targets = load(folder)
+    model, images, targets = load(job, folder)
     dtype, device = getattr(torch, job.precision), images.device.type
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")
@@ -117,7 +73,7 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
 
         return infer
 
-    decayed = {x for name, x in model.named_parameters() if x.ndim > 1 and name != "positions"}
+    decayed = {x for name, x in model.named_parameters() if x.ndim > 1 and "pos_embed" not in name}
     groups = [
         {"params": list(decayed)},
         {"params": list(set(model.parameters()) - decayed), "weight_decay": 0},

@@ -18,12 +18,16 @@ _PREFIX = "--config."
 _DEFAULTS = "mape_vit"
 
 
+def default_config() -> ConfigDict:
+    return _evaluate(_bundled()[_DEFAULTS], "")
+
+
 def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:
     """`name` is `FILE[:VARIANT]`. Returns the config, and a name for its run."""
     file, _, variant = name.rpartition(":") if ":" in Path(name).name else (name, "", "")
     path = _find(file)
     # A config may leave fields out, so that it still works after a release has added some.
-    config = _evaluate(_bundled()[_DEFAULTS], "")
+    config = default_config()
     for field, (group, key) in _fields(_evaluate(path, variant)).items():
         _set(config, field, str(group[key]))
     flags = iter(overrides)
@@ -34,7 +38,7 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, s
         if not equals and (text := next(flags, "--")).startswith("--"):
             raise UserError(f"{flag} needs a value, as in {flag}=VALUE.")
         _set(config, field, text)
-    return config, "_".join(filter(None, [path.stem, variant]))
+    return config, "_".join(filter(None, [path.stem, *variant.split(",")]))
 
 
 def _evaluate(path: Path, variant: str) -> ConfigDict:

@@ -8,8 +8,10 @@ from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from typing import Any
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
 
 LOG_FILE_SECONDS = 30  # between progress lines, where there is no terminal to redraw
 
@@ -43,6 +45,14 @@ def show_logs() -> None:
 def _report_unless_abandoned(failure: Any) -> None:
     if str(failure.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(failure)
+
+
+def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
+    """To stdout, at its full width: a cut number would mislead."""
+    table = Table(*header, box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, highlight=False, emoji=False, width=10_000).print(title, table)
 
 
 def duration(seconds: float) -> str:

@@ -2,11 +2,13 @@
 
 import contextlib
 import io
+from collections.abc import Iterable
 from pathlib import Path
 
 import filelock
 
-from datasets_tfds import BUILDERS, CocoMm, PoseBuilder
+from datasets_tfds import BUILDERS, PoseBuilder
+from datasets_tfds.translated import TranslatedBuilder
 from jaxpose.cli.console import progress_bar
 from jaxpose.errors import UserError
 
@@ -20,8 +22,29 @@ def builder_class(name: str) -> type[PoseBuilder]:
 def find(name: str, root: str | None, split: str | None, translator: str | None) -> PoseBuilder:
     """The builder of one split. It checks that the files are there, and builds nothing yet."""
     kind = builder_class(name)
-    settings = {"translator": translator} if translator and issubclass(kind, CocoMm) else {}
-    return kind(root=root, splits=[kind.split_named(split)], **settings)
+    settings = (
+        {"translator": translator} if translator and issubclass(kind, TranslatedBuilder) else {}
+    )
+    return kind(root=root, splits=[split_of(kind, root, split)], **settings)
+
+
+def split_of(kind: type[PoseBuilder], root: str | None, split: str | None) -> str:
+    return kind.split_named(split) if split else kind.default_split(kind.checked_root(root))
+
+
+def check_modalities(kind: type[PoseBuilder], wanted: Iterable[str]) -> None:
+    if absent := [name for name in wanted if name not in kind.MODALITIES]:
+        raise UserError(
+            f"{kind.name} has no {absent[0]} images. Use {kind.MODALITIES[0]} as the method in "
+            "training, and as the --modality in scoring."
+        )
+
+
+def check_scorable(kind: type[PoseBuilder], finds_people: bool) -> None:
+    if kind.HEAD_SIZES and finds_people:
+        raise UserError(
+            f"{kind.name} is scored on its own boxes: use a top-down model, and no --boxes."
+        )
 
 
 def prepare(builder: PoseBuilder) -> None:

@@ -6,22 +6,20 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from datasets_tfds import PoseBuilder
+from datasets_tfds import MpiiMm, PoseBuilder
 from jaxpose.cli import datasets
-from jaxpose.cli.console import console, progress_bar
+from jaxpose.cli.console import console, print_table, progress_bar
 from jaxpose.cli.hosts import join_hosts
 from jaxpose.errors import UserError
+from jaxpose.formats import mpii
 from jaxpose.formats.images import read_image
 from jaxpose.formats.results import read_boxes, read_poses
 from jaxpose.inference.estimator import Estimator
 from jaxpose.inference.evaluation import predict_split
-from jaxpose.inference.loading import read_weights
+from jaxpose.inference.loading import estimator_for, read_weights
 from jaxpose.metrics import multimodal
 from jaxpose.modalities import MODALITIES, VISIBLE
+from jaxpose.report.embedding import feature_map
 from jaxpose.report.gallery import gallery
 from jaxpose.report.page import check_replaceable, save_evaluation, write_report
 from jaxpose.training import hosts
@@ -53,7 +51,12 @@ def score_model(
     `label` names what sets this scoring apart, so that it does not replace the plain one.
     """
     (name,) = builder.splits
-    modalities = [modality for modality in MODALITIES if modality in (modalities or MODALITIES)]
+    bottom_up = estimator.card.model.bottom_up
+    if bottom_up and boxes:
+        raise UserError("A bottom-up model finds people by itself: leave out --boxes.")
+    datasets.check_scorable(type(builder), bottom_up or boxes is not None)
+    datasets.check_modalities(type(builder), modalities or ())
+    modalities = [name for name in builder.MODALITIES if name in (modalities or MODALITIES)]
     datasets.prepare(builder)
     split = builder.stored(name)
     detections = read_boxes(boxes, split.records) if boxes else None
@@ -67,7 +70,7 @@ def score_model(
     scores |= {
         "dataset": builder.name,
         "split": name,
-        "boxes": "detector" if boxes else "true",
+        "boxes": "no" if bottom_up else "detector" if boxes else "true",
         "step": step,
     }
     scores |= {
@@ -75,20 +78,18 @@ def score_model(
     }
     if out and hosts.is_leader():
         folder = Workdir(out).evaluations / "-".join(filter(None, [builder.name, name, label]))
-        save_evaluation(folder, scores, poses, gallery(split, scenes, modalities))
+        save_evaluation(
+            folder, scores, poses, gallery(split, scenes, modalities), feature_map(scenes)
+        )
         console.print(f"Report: {write_report(out)}")
     return scores
 
 
 def show(scores: dict[str, Any]) -> None:
-    header, rows = multimodal.table(scores)
-    table = Table(*header, box=box.SIMPLE_HEAD)
-    for row in rows:
-        table.add_row(*row)
     notes = [f"{scores['dataset']} {scores['split']}"]
     notes += [f"{scores['boxes']} boxes"] if "boxes" in scores else []
     notes += ["synthetic infrared"] if "translator" in scores else []
-    Console(highlight=False, width=100).print(", ".join(notes), table)
+    print_table(", ".join(notes), *multimodal.table(scores))
 
 
 def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -111,7 +112,7 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
         arguments.translator,
         arguments.precision.replace("auto", ""),
     ]
-    estimator = Estimator(weights, precision=arguments.precision)
+    estimator = estimator_for(weights, precision=arguments.precision)
     label = "-".join(filter(None, differences))
     return score_model(estimator, builder, out, step, arguments.modality, arguments.boxes, label)
 
@@ -119,16 +120,25 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
 def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.boxes or arguments.out or arguments.translator:
         raise UserError("--boxes, --out and --translator go with --checkpoint, not --predictions.")
-    named = arguments.modality or [VISIBLE]
+    kind = datasets.builder_class(arguments.dataset)
+    named = arguments.modality or [kind.MODALITIES[0]]
+    datasets.check_modalities(kind, named)
     if len(named) != len(arguments.predictions) or len(set(named)) != len(named):
         raise UserError("Give each --predictions file a --modality of its own, in the same order.")
-    kind = datasets.builder_class(arguments.dataset)
-    name = kind.split_named(arguments.split)
-    split = kind.read(kind.checked_root(arguments.root), name)
+    name, root = (
+        datasets.split_of(kind, arguments.root, arguments.split),
+        kind.checked_root(arguments.root),
+    )
+    if not any(path.suffix.lower() == ".mat" for path in arguments.predictions):
+        split, read = kind.read(root, name), read_poses
+    elif kind is MpiiMm and root and name == "validation":
+        split, read = MpiiMm.truth(root), mpii.read_predictions
+    else:
+        raise UserError("A .mat file of predictions is scored on mpii_mm's validation split.")
 
     poses, scored = [], set()
     for path, modality in zip(arguments.predictions, named, strict=True):
-        found = read_poses(path, split.records, modality)
+        found = read(path, split.records, modality)
         if arguments.modality and found:
             found = [pose for pose in found if pose.modality == modality]
             if not found:
@@ -137,8 +147,9 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
         scored |= {pose.modality for pose in found} or {modality}
 
     low_light = None
-    images = [path for record in split.records if (path := record[VISIBLE].path) and path.exists()]
-    if kind.SPLIT_BY_LIGHTING and len(images) == len(split.records):
+    visible = [record[VISIBLE] for record in split.records] if kind.SPLIT_BY_LIGHTING else []
+    images = [frame.path for frame in visible if frame.path and frame.path.exists()]
+    if len(images) == len(split.records):
         low_light = [multimodal.is_low_light(read_image(path)) for path in images]
     modalities = [modality for modality in MODALITIES if modality in scored]
     scores = multimodal.score(split.records, poses, split.skeleton, modalities, low_light)

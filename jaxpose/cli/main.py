@@ -51,19 +51,21 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--stop-after", type=int, metavar="STEP", help="save and stop at this step")
     _add_host_flags(train)
 
-    score = command("eval", "Score a model, or a COCO results file, on a data set.")
+    score = command("eval", "Score a model, or a file of results, on a data set.")
     source = score.add_mutually_exclusive_group(required=True)
     source.add_argument(
-        "--checkpoint", metavar="DIR", help="a workdir, an export or a Hugging Face id"
+        "--checkpoint", metavar="DIR", help="a workdir, an export, a .pth file or a Hugging Face id"
     )
     source.add_argument(
         "--predictions",
         type=_path,
         action="append",
         metavar="FILE",
-        help="a COCO results file; repeat it with --modality to score both modalities",
+        help="COCO results or an MPII .mat; repeat it with --modality to score both modalities",
     )
-    score.add_argument("--dataset", required=True, metavar="NAME", help="coco_mm, rai_mm or demo")
+    score.add_argument(
+        "--dataset", required=True, metavar="NAME", help="coco_mm, mpii_mm, rai_mm, uch or demo"
+    )
     score.add_argument("--root", metavar="DIR", help="the data set's folder, as it is published")
     score.add_argument("--split", help="default: validation, else test")
     score.add_argument(
@@ -79,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a detector's COCO results; default: the true boxes",
     )
     score.add_argument(
-        "--translator", metavar="NAME", help="for coco_mm; default: the one in training"
+        "--translator", metavar="NAME", help="for coco_mm and mpii_mm; default: the one in training"
     )
     score.add_argument(
         "--out", type=_path, metavar="DIR", help="for the report; default: the workdir"
@@ -92,12 +94,24 @@ def _parser() -> argparse.ArgumentParser:
 
     export = command("export", "Write a model as one file, with its skeleton and preprocessing.")
     export.add_argument(
-        "--checkpoint", required=True, metavar="DIR", help="a workdir or a Hugging Face id"
+        "--checkpoint",
+        required=True,
+        metavar="DIR",
+        help="a workdir, a .pth file or a Hugging Face id",
     )
     export.add_argument(
         "--out", required=True, type=_path, metavar="DIR", help="the folder for model.safetensors"
     )
     export.add_argument("--format", choices=["safetensors"], default="safetensors")
+
+    compare = command("compare", "Put the scores of several runs in one table per data set.")
+    compare.add_argument("workdirs", nargs="+", type=_path, metavar="DIR")
+    form = compare.add_mutually_exclusive_group()
+    form.add_argument("--format", choices=["terminal", "markdown", "csv"], default="terminal")
+    form.add_argument("--json", action="store_true", help="print one JSON object")
+
+    models = command("models", "List the architectures.")
+    models.add_argument("--json", action="store_true", help="print one JSON object")
     return parser
 
 

@@ -9,29 +9,45 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxpose.cli.architecture import build_model
 from jaxpose.data.augmentation import Augmentation
 from jaxpose.data.pipeline import Batches, Examples
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.data.sampling import balanced
+from jaxpose.data.scenes import SceneExamples
 from jaxpose.errors import UserError
 from jaxpose.formats.record import Split
+from jaxpose.inference.loading import read_pretrained
+from jaxpose.keypoints.codecs import CODECS
 from jaxpose.keypoints.skeleton import Skeleton
-from jaxpose.methods.mape import DIRECTIONS, Mape
-from jaxpose.methods.supervised import POSE_LOSSES
+from jaxpose.methods.adaptation import AdvEnt, Dann
+from jaxpose.methods.advmix import AdvMix
+from jaxpose.methods.losses import POSE_LOSSES
+from jaxpose.methods.mape import DIRECTIONS, Lupi, Mape
+from jaxpose.methods.supervised import Supervised
+from jaxpose.methods.targets import BottomUp, TopDown
 from jaxpose.modalities import INFRARED, MODALITIES, VISIBLE
 from jaxpose.models import ops
-from jaxpose.models.vitpose import DECODERS, SIZES, ViTPose
+from jaxpose.models.base import SCOPES
+from jaxpose.models.registry import ARCHITECTURES
+from jaxpose.models.variables import Variables, initialize
+from jaxpose.models.vitpose import DECODERS, SIZES
 from jaxpose.training.devices import compute_dtype
 from jaxpose.training.optimizer import Optimizer
 from jaxpose.training.step import Trainer
 from jaxpose.weights.card import ModelCard
-from jaxpose.weights.huggingface import Pretrained
+from jaxpose.weights.pretrained import Pretrained
 
-VIEWS = {"visible": (VISIBLE,), "infrared": (INFRARED,), "joint": MODALITIES, "mape": MODALITIES}
+VIEWS = {"visible": (VISIBLE,), "infrared": (INFRARED,)} | dict.fromkeys(
+    ("joint", "mape", "dann", "advent", "advmix", "lupi"), MODALITIES
+)
 
 _CHOICES = {
     "method": VIEWS,
     "loss": POSE_LOSSES,
+    "codec": CODECS,
+    "msbn.scope": SCOPES,
+    "model.name": ["", *ARCHITECTURES],
     "model.size": ["", *SIZES],
     "model.decoder": ["", *DECODERS],
     "mal.direction": DIRECTIONS,
@@ -39,12 +55,17 @@ _CHOICES = {
 _AT_LEAST = {
     0: "seed steps accumulate mal.weight msbn.width msbn.block model.width model.depth model.heads "
     "model.patch model.patch_padding model.drop_path optimizer.warmup_steps optimizer.weight_decay "
-    "optimizer.frozen_blocks optimizer.encoder_share",
+    "optimizer.frozen_blocks optimizer.encoder_share optimizer.clip_norm model.stem_width "
+    "dann.weight advent.weight advmix.weight",
     1: "batch_size epochs checkpoint_every log_every msbn.cells model.decoder_width crop.padding "
-    "crop.stretch",
+    "crop.stretch dann.width advent.width advmix.width",
     0.5: "sigma",
     -1: "data.workers",
 }
+_NEEDS_TEACHER = (
+    "AdvMix starts from its teacher. Train this model with method=visible, and give that run's "
+    "workdir as model.pretrained, with the same codec, loss, decoder and joints."
+)
 
 
 class Recipe:
@@ -67,6 +88,10 @@ class Recipe:
             raise UserError(
                 f"model.tilt works on logits: with the {config.loss} loss, set it to false."
             )
+        if not config.infrared_labels and config.method in ("infrared", "advmix"):
+            raise UserError(f"The method {config.method} needs infrared_labels=true.")
+        if config.advmix.weight > 1:
+            raise UserError("advmix.weight is the teacher's share of the loss, from 0 to 1.")
         self.config = config
         self.views = VIEWS[config.method]
         self.augmentation = Augmentation(**config.augmentation)
@@ -90,69 +115,63 @@ class Recipe:
 
     @cached_property
     def pretrained(self) -> Pretrained | None:
-        return Pretrained.open(source) if (source := self.config.model.pretrained) else None
+        return read_pretrained(source) if (source := self.config.model.pretrained) else None
 
     def card(self, skeleton: Skeleton) -> ModelCard:
         config, pretrained = self.config, self.pretrained
-        msbn = config.method == "mape" and config.msbn.enabled
-        model = ViTPose(
-            joints=len(skeleton),
-            input_size=config.crop.size,
-            patch_padding=config.model.patch_padding,
-            drop_path=config.model.drop_path,
-            tilt=config.model.tilt,
-            decoder_width=config.model.decoder_width,
-            modalities=len(self.views) if msbn else 1,
-            # With MSBN off, MAPE keeps its branch, under a BatchNorm that the modalities share.
-            branch_width=config.msbn.width if config.method == "mape" else 0,
-            branch_cells=config.msbn.cells,
-            branch_block=config.msbn.block,
-            **self._architecture(pretrained),
+        model, softmax = (
+            build_model(config, len(skeleton), pretrained),
+            POSE_LOSSES[config.loss].softmax,
         )
-        if msbn and not model.branch_width:
-            raise UserError(
-                "MSBN lives in the branch: set msbn.width above 0, or msbn.enabled=false."
-            )
-        if model.width % model.heads:
-            raise UserError(f"model.heads must divide model.width, which is {model.width}.")
-        if any(side % model.patch for side in model.input_size):
-            fitting = tuple(
-                math.ceil(side / model.patch) * model.patch for side in model.input_size
-            )
-            raise UserError(
-                f"Patches of {model.patch} would miss the edge of a crop of {model.input_size}. "
-                f"Set crop.size to multiples of it, such as {fitting}."
-            )
-        if model.branch_block >= model.depth or self.optimizer.frozen_blocks > model.depth:
-            raise UserError(
-                f"msbn.block or optimizer.frozen_blocks is past the model's {model.depth} blocks."
-            )
+        if self.optimizer.frozen_blocks > model.blocks:
+            raise UserError(f"optimizer.frozen_blocks is past the model's {model.blocks} blocks.")
         if self.optimizer.frozen_blocks and not pretrained:
             raise UserError("Random weights cannot be frozen: set optimizer.frozen_blocks=0.")
+        if model.bottom_up and (softmax or config.data.balance):
+            raise UserError("A bottom-up model needs loss=squared_error and data.balance=false.")
+        codec_name = "msra" if model.bottom_up else config.codec
+        taught = pretrained and pretrained.skeleton and (pretrained.codec_name, pretrained.softmax)
+        if config.method == "advmix" and taught != (codec_name, softmax):
+            raise UserError(_NEEDS_TEACHER)
         return ModelCard(
             model=model,
             skeleton=skeleton,
             preprocessing=Preprocessing(
                 input_size=config.crop.size,
-                padding=config.crop.padding,
+                padding=1.0 if model.bottom_up else config.crop.padding,
                 stretch=config.crop.stretch,
                 antialias=config.crop.antialias,
+                unbiased=CODECS[codec_name].unbiased,
                 windowed=MODALITIES if config.crop.window_visible else (INFRARED,),
                 **pretrained.normalization if pretrained else {},
             ),
             modalities=self.views,
             sigma=config.sigma,
-            softmax=POSE_LOSSES[config.loss].softmax,
+            softmax=softmax,
+            codec_name=codec_name,
         )
 
+    def initial_variables(self, card: ModelCard) -> Variables:
+        given = self.pretrained.variables(card.model, card.skeleton) if self.pretrained else {}
+        variables = initialize(card.model, self.config.seed, given)
+        if self.config.method == "advmix" and given.keys() != variables.keys():
+            raise UserError(_NEEDS_TEACHER)
+        return variables
+
     def trainer(self, card: ModelCard, steps: int) -> Trainer:
-        config = self.config
-        method = Mape(
+        config, targets = self.config, BottomUp if card.model.bottom_up else TopDown
+        kind, settings = {
+            "mape": (Mape, config.mal),
+            "lupi": (Lupi, {"weight": config.mal.weight}),
+            "dann": (Dann, config.dann),
+            "advent": (AdvEnt, config.advent),
+            "advmix": (AdvMix, config.advmix),
+        }.get(config.method, (Supervised, {}))
+        method = kind(
             model=card.model.clone(dtype=self.dtype, remat=config.remat),
-            codec=card.codec,
-            pose_loss=POSE_LOSSES[config.loss],
-            mal_weight=config.mal.weight if config.method == "mape" else 0,
-            mal_direction=config.mal.direction,
+            targets=targets(codec=card.codec, pose_loss=POSE_LOSSES[config.loss]),
+            infrared_labels=config.infrared_labels,
+            **settings,
         )
         return Trainer(
             method=method,
@@ -165,7 +184,7 @@ class Recipe:
     def batches(self, card: ModelCard, split: Split, people: ArrayLike) -> Batches:
         """`people` is as from `list_people`."""
         epoch = np.asarray(people)
-        examples = Examples(
+        examples = (SceneExamples if card.model.bottom_up else Examples)(
             split=split,
             people=balanced(epoch) if self.config.data.balance else epoch,
             views={modality: card.row(modality) for modality in self.views},
@@ -180,29 +199,6 @@ class Recipe:
             hosts=jax.process_count(),
             workers=self.workers,
         )
-
-    def _architecture(self, pretrained: Pretrained | None) -> dict[str, Any]:
-        model = self.config.model
-        named = SIZES.get(model.size, {})
-        chosen = {
-            name: model[name]
-            for name in ("width", "depth", "heads", "patch", "decoder")
-            if model[name]
-        }
-        if pretrained is None:
-            return named | chosen
-        own, asked = pretrained.architecture, named | chosen
-        if (
-            asked.get("width", own["width"]) != own["width"]
-            or chosen.get("heads", own["heads"]) != own["heads"]
-            or asked.get("depth", 0) > own["depth"]
-        ):
-            raise UserError(
-                f"{model.pretrained} has width {own['width']}, {own['depth']} blocks and "
-                f"{own['heads']} heads, which does not fit {asked}. Choose a matching "
-                "model.pretrained, or leave it empty to start from random weights."
-            )
-        return own | {"depth": asked.get("depth", own["depth"])} | chosen
 
     def _passes(self) -> int:
         """How many passes a batch is cut into; without a setting, the fewest that should fit."""

@@ -8,20 +8,21 @@ from collections.abc import Callable, Generator
 from pathlib import Path
 
 import jax
+import numpy as np
 
-from datasets_tfds.coco_mm import BY_HAND, TRAINING_PEOPLE
+from datasets_tfds.coco_mm import BY_HAND, TRAINING_PEOPLE, CocoMm
 from jaxpose.cli import datasets
-from jaxpose.cli.config import load_config
+from jaxpose.cli.architecture import build_model
+from jaxpose.cli.config import default_config, load_config
 from jaxpose.cli.console import console, duration, progress_bar
 from jaxpose.cli.eval import score_model, show
 from jaxpose.cli.hosts import join_hosts
 from jaxpose.cli.recipe import Recipe
 from jaxpose.errors import FetchError, UserError
-from jaxpose.inference.estimator import Estimator
+from jaxpose.inference.loading import estimator_for
 from jaxpose.keypoints.skeleton import COCO
 from jaxpose.models import ops
-from jaxpose.models.variables import Variables, initialize
-from jaxpose.models.vitpose import ViTPose
+from jaxpose.models.base import PoseModel
 from jaxpose.training import hosts
 from jaxpose.training.devices import product_rate, tune_process
 from jaxpose.training.loop import Loop
@@ -40,27 +41,23 @@ def run(arguments: argparse.Namespace) -> None:
     console.quiet = not hosts.is_leader()
     recipe, data = Recipe(config), config.data
     workdir = Workdir(arguments.workdir or Path("runs") / run_name)
+    kind = datasets.builder_class(data.name)
+    datasets.check_modalities(kind, recipe.views)
     training, validation = (
         datasets.find(data.name, data.root, split, data.translator) for split in ("train", None)
     )
     with workdir.locked() if hosts.is_leader() else contextlib.nullcontext():
-        workdir.check_config(config.to_dict())
+        workdir.check_config(config.to_dict(), default_config().to_dict())
         hosts.gather(None)  # every host has checked the folder before the leader writes to it
         if workdir.step is None:
-            _check_model(recipe, data.name == "coco_mm" and not data.root)
+            _check_model(recipe, kind)
         for builder in (training, validation):
             datasets.prepare(builder)
         loop, card = _plan(recipe, training, workdir)
-
-        def initial() -> Variables:
-            pretrained = recipe.pretrained
-            given = pretrained.variables(card.model, card.skeleton) if pretrained else {}
-            return initialize(card.model, config.seed, given)
-
         steps = loop.trainer.steps
         with _stop_on_signal() as should_stop, progress_bar("Training", "steps") as progress:
             step = loop.run(
-                initial,
+                lambda: recipe.initial_variables(card),
                 min(steps, arguments.stop_after or steps),
                 should_stop,
                 lambda step, loss: progress(step, steps, f"loss {loss:.4g}"),
@@ -68,22 +65,26 @@ def run(arguments: argparse.Namespace) -> None:
         if step < steps or any(hosts.gather(should_stop())):
             console.print(f"Saved step {step} of {steps}. The same command resumes the run.")
             return
-        estimator = Estimator(workdir.weights(), precision=config.precision)
+        estimator = estimator_for(workdir.weights(), precision=config.precision)
         scores = score_model(estimator, validation, workdir.path, step)
     if hosts.is_leader():
         show(scores)
 
 
-def _check_model(recipe: Recipe, downloads_coco: bool) -> None:
+def _check_model(recipe: Recipe, kind: type[datasets.PoseBuilder]) -> None:
     """Refuses a bad model, and warns of a slow one, before any data is fetched or built."""
+    downloads_coco = kind is CocoMm and not recipe.config.data.root
     try:
         model = recipe.card(COCO).model
     except FetchError as error:
         if not downloads_coco:
             raise
-        if not recipe.config.steps:  # the paper's recipe, whose model is known without its weights
-            _warn_if_slow(recipe, ViTPose(len(COCO)), recipe.steps(TRAINING_PEOPLE))
+        if not recipe.config.steps:  # a paper's recipe, whose model is known without its weights
+            _warn_if_slow(
+                recipe, build_model(recipe.config, len(COCO), None), recipe.steps(TRAINING_PEOPLE)
+            )
         raise UserError(f"{error}\n{BY_HAND}") from error
+    datasets.check_scorable(kind, model.bottom_up)
     if downloads_coco:
         _warn_if_slow(recipe, model, recipe.steps(TRAINING_PEOPLE))
 
@@ -92,12 +93,8 @@ def _plan(
     recipe: Recipe, training: datasets.PoseBuilder, workdir: Workdir
 ) -> tuple[Loop, ModelCard]:
     config, split, facts = recipe.config, training.stored("train"), training.facts("train")
-    people = facts["people"]
-    steps = recipe.steps(len(people))
     if workdir.step is None:
         card = recipe.card(split.skeleton)
-        if hosts.is_leader():
-            workdir.write(config.to_dict(), card, steps, facts["labels"])
     else:
         stored = workdir.read()
         card = ModelCard.from_json(stored["card"])
@@ -107,8 +104,14 @@ def _plan(
                 "Restore them, or choose another --workdir."
             )
         console.print(f"Resuming from step {workdir.step}.")
+    people, unit = np.array(facts["people"]), "people"
+    if card.model.bottom_up:
+        people, unit = people[np.unique(people[:, 0], return_index=True)[1]], "images"
+    steps = recipe.steps(len(people))
+    if workdir.step is None and hosts.is_leader():
+        workdir.write(config.to_dict(), card, steps, facts["labels"])
     console.print(
-        f"{workdir.path}: {steps:,} steps of {config.batch_size} of the {len(people):,} people, "
+        f"{workdir.path}: {steps:,} steps of {config.batch_size} of the {len(people):,} {unit}, "
         f"{' and '.join(recipe.views)}, in {recipe.dtype} on {jax.device_count()} "
         f"{jax.default_backend().upper()} device{'s' * (jax.device_count() > 1)}."
     )
@@ -126,7 +129,7 @@ def _plan(
     return loop, card
 
 
-def _warn_if_slow(recipe: Recipe, model: ViTPose, steps: int) -> None:
+def _warn_if_slow(recipe: Recipe, model: PoseModel, steps: int) -> None:
     if not ops.on_cpu():
         return
     per_crop = 4 * model.operations  # three passes, at about three quarters of the full rate

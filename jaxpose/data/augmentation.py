@@ -49,12 +49,41 @@ class Augmentation:
         degrees = (
             self.rotation_degrees * _bounded_normal(rng) * (rng.random() < self.rotation_chance)
         )
+        return self._view(centre, size, degrees, keypoints, skeleton, preprocessing, rng)
+
+    def place_scene(
+        self,
+        image_size: tuple[int, ...],
+        keypoints: np.ndarray,
+        skeleton: Skeleton,
+        preprocessing: Preprocessing,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Like `place`, for everyone's `keypoints` [M, K, 3], with HigherHRNet's even draws."""
+        image, crop = np.array(image_size[::-1]), np.array(preprocessing.input_size[::-1])
+        size = crop * (image / crop).min() * rng.uniform(1 - self.scale / 2, 1 + self.scale)
+        shift = self.shift * rng.uniform(-1, 1, 2) * (rng.random() < self.shift_chance)
+        degrees = self.rotation_degrees * rng.uniform(-1, 1) * (rng.random() < self.rotation_chance)
+        centre = image / 2 + shift * size
+        return self._view(centre, size, degrees, keypoints, skeleton, preprocessing, rng)
+
+    def _view(
+        self,
+        centre: np.ndarray,
+        size: np.ndarray,
+        degrees: float,
+        keypoints: np.ndarray,
+        skeleton: Skeleton,
+        preprocessing: Preprocessing,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, np.ndarray]:
         mirror = rng.random() < self.flip_chance and skeleton.can_mirror
         transform = preprocessing.transform(
             np.concatenate([centre - size / 2, size]), degrees, mirror
         )
-        moved = np.column_stack([geometry.apply(transform, keypoints[:, :2]), keypoints[:, 2]])
-        return transform, moved[list(skeleton.flip)] if mirror else moved
+        joints = geometry.apply(transform, keypoints[..., :2])
+        moved = np.concatenate([joints, keypoints[..., 2:]], axis=-1)
+        return transform, moved[..., skeleton.flip, :] if mirror else moved
 
     def restyle(self, crop: np.ndarray, modality: str, rng: np.random.Generator) -> np.ndarray:
         """`crop` is [h, w, 1 or 3] in [0, 1], and so is the result."""

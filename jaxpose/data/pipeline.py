@@ -41,15 +41,25 @@ class Examples:
             self.preprocessing,
             rng,
         )
+        pixels = {modality: record[modality].pixels() for modality in self.views}
+        return self.render(pixels, transform, keypoints, rng)
+
+    def render(
+        self,
+        pixels: dict[str, np.ndarray],
+        transform: np.ndarray,
+        keypoints: np.ndarray,
+        rng: np.random.Generator,
+    ) -> Example:
         images = np.empty((len(self.views), *self.preprocessing.input_size, 3), np.float32)
         for image, modality in zip(images, self.views, strict=True):
-            crop = self.preprocessing.crop(record[modality].pixels(), transform, modality)
+            crop = self.preprocessing.crop(pixels[modality], transform, modality)
             image[:] = self.preprocessing.normalize(self.augmentation.restyle(crop, modality, rng))
         return {
             "images": images,
             "modality": np.array(list(self.views.values()), np.int32),
-            "joints": keypoints[:, :2].astype(np.float32),
-            "labelled": keypoints[:, 2] > 0,
+            "joints": keypoints[..., :2].astype(np.float32),
+            "labelled": keypoints[..., 2] > 0,
         }
 
 

@@ -20,12 +20,13 @@ class Preprocessing:
     stretch: float = 1.0
     windowed: tuple[str, ...] = (INFRARED,)  # their crops are stretched to full contrast
     antialias: bool = False
+    unbiased: bool = True  # UDP's geometry
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
 
     def transform(self, box: np.ndarray, degrees: float = 0, mirror: bool = False) -> np.ndarray:
         return geometry.crop_transform(
-            box, self.input_size, self.padding, self.stretch, degrees, mirror
+            box, self.input_size, self.padding, self.stretch, degrees, mirror, self.unbiased
         )
 
     def crop(self, pixels: np.ndarray, transform: np.ndarray, modality: str) -> np.ndarray:

@@ -57,15 +57,17 @@ def read_coco(
 
 
 @contextmanager
-def naming(path: Path, place: str) -> Generator[None]:
+def naming(path: Path, place: str, format_name: str = "COCO") -> Generator[None]:
     """Turns whatever a malformed entry raises into a message that says where it is."""
     try:
         yield
     except KeyError as error:
-        raise UserError(f"{path}: {place} has no {error}, which COCO's format needs.") from error
+        raise UserError(
+            f"{path}: {place} has no {error}, which {format_name}'s format needs."
+        ) from error
     except (AttributeError, IndexError, TypeError, ValueError, UserError) as error:
         cause = str(error).removesuffix(".")
-        raise UserError(f"{path}: {place} is not in COCO's format: {cause}.") from error
+        raise UserError(f"{path}: {place} is not in {format_name}'s format: {cause}.") from error
 
 
 def numbers(values: Any, count: int, field: str) -> np.ndarray:

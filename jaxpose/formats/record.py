@@ -23,6 +23,7 @@ class People:
     keypoints: np.ndarray  # [N, K, 3]: x, y, and 0 unlabelled, 1 hidden or 2 visible
     areas: np.ndarray  # [N]
     crowd: np.ndarray  # [N]
+    head_sizes: np.ndarray | None = None  # [N], where the labels are scored by PCKh
     outlines: Sequence[Any] = ()  # COCO segmentations, for translators; data sets do not store them
 
     @property

@@ -1,8 +1,8 @@
-"""A trained model that takes images and boxes, and gives joints."""
+"""A trained model that takes images, and gives joints."""
 
-import itertools
+import abc
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +14,13 @@ from numpy.typing import ArrayLike
 
 from jaxpose.errors import UserError
 from jaxpose.formats.images import as_pixels, read_image
-from jaxpose.keypoints import geometry
-from jaxpose.keypoints.udp import unmirror
 from jaxpose.modalities import MODALITIES
-from jaxpose.models import ops
+from jaxpose.models.base import Outputs
 from jaxpose.models.variables import Variables, nest, rounded
 from jaxpose.training.devices import compile_tuned, compute_dtype, shardings, tune_process
 from jaxpose.weights.export import Weights
+
+FEATURES_KEPT = 600  # by one call of `find`, which is enough for a picture
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,24 @@ class Poses:
         return len(self.keypoints)
 
 
-class Crop(NamedTuple):
-    pixels: np.ndarray  # [h, w, 3], normalised
-    row: int  # of MSBN
-    to_image: np.ndarray  # [2, 3]
+class View(NamedTuple):
+    pixels: np.ndarray
+    modality: str
+    boxes: np.ndarray | None  # [N, 4], for a top-down model
 
 
-class Estimator:
-    """Runs on all local devices, in batches of a few fixed sizes so that compiling stays rare."""
+class Found(NamedTuple):
+    """In one view."""
+
+    keypoints: np.ndarray  # [N, K, 3]: x, y in image pixels, and a score
+    scores: np.ndarray  # [N]
+    features: list[np.ndarray]  # the backbone's mean output for each crop, of the first few
+
+
+class Estimator(abc.ABC):
+    """Runs on all local devices, in batches of a few fixed shapes so that compiling stays rare."""
+
+    least_score = 0.0  # of a person whom a call returns
 
     def __init__(
         self, weights: Weights, *, flip_test: bool = True, precision: str = "auto"
@@ -53,7 +63,6 @@ class Estimator:
         replicated, self._split = shardings(jax.local_devices())
         self._variables = jax.device_put(rounded(weights.variables, dtype), replicated)
         self._compiled = compile_tuned(self._predict)
-        self._largest_batch = jax.local_device_count() * (4 if ops.on_cpu() else 64)
 
     def __call__(
         self,
@@ -63,8 +72,9 @@ class Estimator:
     ) -> Poses:
         """Finds the joints of the person in each box [N, 4], given as x, y, w, h.
 
-        Without boxes, the whole image is one person. `auto` tries each modality that the model was
-        trained on, and keeps the one in which it is surest of the joints.
+        Without boxes, the whole image is one person; but a bottom-up model takes none, and finds
+        everyone. `auto` tries each modality that the model was trained on, and keeps the one in
+        which it is surest of the joints.
         """
         if modality not in ("auto", *MODALITIES):
             raise UserError(f"The modality is auto, {' or '.join(MODALITIES)}, not {modality!r}.")
@@ -72,65 +82,38 @@ class Estimator:
             pixels = read_image(Path(image))
         else:
             pixels = as_pixels(np.asarray(image), "The image")
-        boxes = _checked_boxes(boxes, pixels)
+        checked = None if boxes is None else _checked_boxes(boxes)
         tried = self.card.modalities if modality == "auto" else (modality,)
-        found = self.locate(crop for name in tried for crop in self.crops(pixels, boxes, name))
-        keypoints, scores = (x.reshape(len(tried), len(boxes), *x.shape[1:]) for x in found)
-        best = scores.sum((1, 2)).argmax()
-        return Poses(keypoints[best], scores[best], tried[best])
+        results = self.find(View(pixels, name, checked) for name in tried)
+        kept = [found.keypoints[found.scores >= self.least_score] for found in results]
+        best = np.argmax([keypoints[..., 2].sum() for keypoints in kept])
+        return Poses(kept[best][..., :2], kept[best][..., 2], tried[best])
 
-    def crops(self, pixels: np.ndarray, boxes: np.ndarray, modality: str) -> Iterable[Crop]:
-        preprocessing = self.card.preprocessing
-        for box in boxes:
-            transform = preprocessing.transform(box)
-            crop = preprocessing.normalize(preprocessing.crop(pixels, transform, modality))
-            yield Crop(crop, self.card.row(modality), geometry.invert(transform))
+    @abc.abstractmethod
+    def find(self, views: Iterable[View]) -> list[Found]:
+        """It holds only a few views' pixels at a time."""
 
-    def locate(self, crops: Iterable[Crop]) -> tuple[np.ndarray, np.ndarray]:
-        """Joints [N, K, 2] in their images' pixels, and scores [N, K], for any number of crops."""
-        outputs, transforms, size = [], [], 0
-        for batch in itertools.batched(crops, self._largest_batch):
-            # A stream's last batch keeps the size of those before it.
-            size = size or self._padded_size(len(batch))
-            outputs.append(self._launch(batch + batch[-1:] * (size - len(batch))))
-            transforms += [crop.to_image for crop in batch]
-            jax.block_until_ready(outputs[-2:-1])  # stay just one batch ahead of the devices
-        if not outputs:
-            empty = np.zeros((0, len(self.skeleton), 2), np.float32)
-            return empty, empty[..., 0]
-        joints, scores = (np.concatenate(x) for x in zip(*jax.device_get(outputs), strict=True))
-        placed = [geometry.apply(*pair) for pair in zip(transforms, joints, strict=False)]
-        return np.array(placed, np.float32), scores[: len(placed)]
+    @abc.abstractmethod
+    def _interpret(self, outputs: Outputs, size: tuple[int, ...]) -> Any:
+        """One input's result, from outputs [V, ...] for it and, in a flip test, for its mirror."""
 
-    def _padded_size(self, count: int) -> int:
-        devices = jax.local_device_count()
-        return devices << ((count - 1) // devices).bit_length()
-
-    def _launch(self, batch: Sequence[Crop]) -> tuple[jax.Array, jax.Array]:
-        inputs = (
-            np.stack([crop.pixels for crop in batch]),
-            np.array([crop.row for crop in batch], np.int32),
-        )
+    def _launch(self, images: list[np.ndarray], rows: list[int], size: int) -> Any:
+        """Each input's result and its features, in a batch that is filled up to `size`."""
+        filler = size - len(images)
+        inputs = np.stack(images + images[-1:] * filler), np.array(rows + rows[-1:] * filler, "i4")
         return self._compiled(self._variables, *jax.device_put(inputs, self._split))
 
-    def _predict(
-        self, variables: Variables, crops: jax.Array, rows: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        views = jnp.stack([crops, crops[:, :, ::-1]] if self.flip_test else [crops], axis=1)
-        outputs: Any = self._model.apply(
+    def _predict(self, variables: Variables, images: jax.Array, rows: jax.Array) -> Any:
+        views = jnp.stack([images, images[:, :, ::-1]] if self.flip_test else [images], axis=1)
+        outputs = self._model.apply(
             nest(variables), jax.lax.collapse(views, 0, 2), rows.repeat(views.shape[1])
         )
-        codec = self.card.codec
-        heatmaps = jax.vmap(codec.heatmaps)(outputs.maps)
-        if self.flip_test:
-            pairs = heatmaps.reshape(len(crops), 2, *heatmaps.shape[1:])
-            heatmaps = (pairs[:, 0] + unmirror(pairs[:, 1], self.skeleton.flip)) / 2
-        return jax.vmap(codec.decode)(heatmaps)
+        by_view: Any = jax.tree.map(lambda x: x.reshape(*views.shape[:2], *x.shape[1:]), outputs)
+        results = jax.vmap(lambda one: self._interpret(one, images.shape[1:3]))(by_view)
+        return results, by_view.features[:, 0].mean((1, 2), jnp.float32)
 
 
-def _checked_boxes(boxes: ArrayLike | None, pixels: np.ndarray) -> np.ndarray:
-    if boxes is None:
-        return np.array([[0, 0, pixels.shape[1], pixels.shape[0]]], np.float32)
+def _checked_boxes(boxes: ArrayLike) -> np.ndarray:
     array = np.asarray(boxes, np.float32)
     if array.size and (array.ndim > 2 or array.shape[-1:] != (4,)):
         raise UserError(f"Boxes have the shape [N, 4], as x, y, w, h, not {list(array.shape)}.")

@@ -1,4 +1,4 @@
-"""Runs a model over a labelled split by the top-down protocol, ready for scoring."""
+"""Runs a model over a labelled split, ready for scoring."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxpose.formats.record import Record, Split
 from jaxpose.formats.results import Detections, Pose
-from jaxpose.inference.estimator import Crop, Estimator
-from jaxpose.keypoints.suppression import distinct, pose_scores
+from jaxpose.inference.estimator import Estimator, View
+from jaxpose.keypoints.suppression import distinct
 from jaxpose.metrics.multimodal import is_low_light
 from jaxpose.modalities import VISIBLE
 from jaxpose.training import hosts
@@ -20,6 +20,7 @@ class Scene(NamedTuple):
     labels: Record  # without its images
     low_light: bool
     poses: list[Pose]
+    features: dict[str, list[np.ndarray]]  # by modality, in the first scenes only
 
 
 def predict_split(
@@ -33,32 +34,35 @@ def predict_split(
     order = estimator.skeleton.order_of(split.skeleton)
     share = range(jax.process_index(), len(split.records), jax.process_count())
     scenes: dict[int, Scene] = {}
-    groups: list[tuple[Scene, str, np.ndarray]] = []
+    asked: list[tuple[Scene, str, np.ndarray]] = []
 
-    def crops() -> Iterator[Crop]:
+    def views() -> Iterator[View]:
         for done, index in enumerate(share, 1):
             record = split.records[index]
-            pixels = {name: record[name].pixels() for name in {VISIBLE, *modalities}}
+            pixels = {
+                name: record[name].pixels() for name in record.keys() & {VISIBLE, *modalities}
+            }
             labels = {name: dataclasses.replace(frame, image=b"") for name, frame in record.items()}
-            scenes[index] = Scene(labels, is_low_light(pixels[VISIBLE]), [])
+            low_light = VISIBLE in pixels and is_low_light(pixels[VISIBLE])
+            scenes[index] = Scene(labels, low_light, [], {})
             for modality in modalities:
                 boxes = _scored_boxes(record, modality, detections)
-                groups.append((scenes[index], modality, boxes))
-                yield from estimator.crops(pixels[modality], boxes[:, :4], modality)
+                asked.append((scenes[index], modality, boxes))
+                given = None if estimator.card.model.bottom_up else boxes[:, :4]
+                yield View(pixels[modality], modality, given)
             progress(done, len(share))
 
-    joints, joint_scores = estimator.locate(crops())
-    found = np.concatenate([joints, joint_scores[..., None]], axis=-1)[:, order]
-    ends = np.cumsum([len(boxes) for _, _, boxes in groups], dtype=int)
-    for (scene, modality, boxes), keypoints in zip(groups, np.split(found, ends), strict=False):
-        scores = boxes[:, 4] * pose_scores(keypoints[..., 2])
-        kept = range(len(boxes))
+    for found, (scene, modality, boxes) in zip(estimator.find(views()), asked, strict=True):
+        keypoints, scores = found.keypoints[:, order], found.scores
+        kept = range(len(scores))
         if detections is not None:
+            scores = boxes[:, 4] * scores
             kept = distinct(
                 keypoints[..., :2], scores, _crop_areas(estimator, boxes), split.skeleton
             )
         image_id = scene.labels[modality].image_id
         scene.poses.extend(Pose(modality, image_id, keypoints[i], float(scores[i])) for i in kept)
+        scene.features[modality] = found.features
     everyone = {index: scene for part in hosts.gather(scenes) for index, scene in part.items()}
     return [everyone[index] for index in range(len(split.records))]
 

@@ -1,1 +1,1 @@
-"""Skeletons, geometry, and the codec between joints and heatmaps."""
+"""Skeletons, geometry, and the codecs between joints and heatmaps."""

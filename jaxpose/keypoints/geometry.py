@@ -10,17 +10,19 @@ def crop_transform(
     stretch: float = 1.0,
     degrees: float = 0.0,
     mirror: bool = False,
+    unbiased: bool = True,
 ) -> np.ndarray:
     """Image to crop, for a box x, y, w, h grown to the crop's shape and by `padding`.
 
     The picture may be distorted by up to `stretch`, so that the box need grow less.
-    This is UDP's unbiased form: the grown box's edges land on the centres of the outermost pixels.
+    In UDP's `unbiased` form, the grown box's edges land on the centres of the outermost pixels.
+    In the other, its far edges land one pixel further.
     """
     height, width = size
     # A flat or empty box still gives a usable crop.
     share = np.maximum(box[2:], 1.0) / [width, height]
     span = padding * np.maximum(share, share.max() / stretch) * [width, height]
-    last = np.array([width - 1, height - 1])
+    last = np.array([width, height]) - unbiased
     scale = last / span * [-1 if mirror else 1, 1]
     cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     linear = scale[:, None] * np.array([[cos, -sin], [sin, cos]])

@@ -1,5 +1,6 @@
 """What the joints are. A skeleton travels with records, checkpoints and exports."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ DEFAULT_SIGMA = 0.079  # COCO's shoulder, for joints that COCO does not have
 _OPPOSITE = {"left": "right", "right": "left"}
 _INITIALS = {"l": "left", "r": "right"}
 _LOWER_BODY = {"hip", "pelvis", "knee", "ankle", "heel", "toe", "foot"}
+_ON_LIMBS = {"elbow", "wrist", "hand", "knee", "ankle", "heel", "toe", "foot"}
 _GLUED_SIDE = re.compile(rf"^(left|right|[lr](?=(?:{'|'.join(_COCO_PAIR_SIGMAS)})$))")
 
 
@@ -100,6 +102,10 @@ class Skeleton:
         return [not _LOWER_BODY.isdisjoint(_words(name)) for name in self.names]
 
     @property
+    def on_limbs(self) -> list[bool]:
+        return [not _ON_LIMBS.isdisjoint(_words(name)) for name in self.names]
+
+    @property
     def sides(self) -> list[str]:
         """`left`, `right` or `centre` for each joint."""
         return [next((w for w in _words(name) if w in _OPPOSITE), "centre") for name in self.names]
@@ -125,4 +131,17 @@ class Skeleton:
 _COCO_NAMES = list(_COCO_SIGMAS)
 COCO = Skeleton.from_names(
     _COCO_NAMES, [(_COCO_NAMES.index(a), _COCO_NAMES.index(b)) for a, b in _COCO_LIMBS]
+)
+MPII = Skeleton.from_names(
+    [
+        *("right_ankle", "right_knee", "right_hip", "left_hip", "left_knee", "left_ankle"),
+        *("pelvis", "thorax", "upper_neck", "head_top"),
+        *("right_wrist", "right_elbow", "right_shoulder"),
+        *("left_shoulder", "left_elbow", "left_wrist"),
+    ],
+    [
+        limb
+        for chain in ((0, 1, 2, 6, 3, 4, 5), (6, 7, 8, 9), (10, 11, 12, 7, 13, 14, 15))
+        for limb in itertools.pairwise(chain)
+    ],
 )

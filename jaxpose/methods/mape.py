@@ -1,25 +1,16 @@
-"""MAPE's objective: a pose loss on every modality, and MAL between each pair's early features."""
+"""MAPE's objective, and ExLPose's LUPI: Gram losses between the two views of each pair."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxpose.keypoints.udp import UdpCodec
-from jaxpose.methods.supervised import PoseLoss
-from jaxpose.models.variables import Variables, flatten, nest
-from jaxpose.models.vitpose import ViTPose
+from jaxpose.methods.supervised import Supervised, Terms
+from jaxpose.models.base import Outputs
+from jaxpose.models.variables import Variables
 
 DIRECTIONS = ("both", "vis_to_ir", "ir_to_vis")
-
-type Batch = dict[str, jax.Array]
-
-
-class Extras(NamedTuple):
-    statistics: Variables  # the updated running statistics
-    metrics: dict[str, jax.Array]
 
 
 def gram(features: jax.Array) -> jax.Array:
@@ -46,41 +37,29 @@ def modality_adaptive_loss(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Mape:
-    """With `mal_weight` 0 this is plain supervised training, on one view or several.
+class Mape(Supervised):
+    weight: float = 0.1
+    direction: str = "both"
 
-    A batch holds P people in V views, visible first:
-    `images` [P, V, H, W, 3], `modality` [P, V], `joints` [P, K, 2] and `labelled` [P, K].
-    """
+    def compared(self, outputs: Outputs) -> tuple[jax.Array, ...]:
+        return (outputs.style,)
 
-    model: ViTPose
-    codec: UdpCodec
-    pose_loss: PoseLoss
-    mal_weight: float = 0.0
-    mal_direction: str = "both"
+    def added_terms(self, variables: Variables, outputs: Outputs, progress: jax.Array) -> Terms:
+        if not self.weight:
+            return super().added_terms(variables, outputs, progress)
+        pairs = [jax.lax.collapse(x, 2, -1).astype(jnp.float32) for x in self.compared(outputs)]
+        losses = [modality_adaptive_loss(x[:, 0], x[:, 1], self.direction) for x in pairs]
+        mal = jnp.stack(losses).mean()
+        # MAL also falls when the features merely shrink, so their size is logged beside it.
+        metrics = {"mal": mal, "feature_rms": jnp.sqrt((pairs[0] ** 2).mean())}
+        return Terms(self.weight * self.targets.pose_loss.scale * mal, 0.0, metrics)
 
-    def __call__(
-        self, variables: Variables, batch: Batch, key: jax.Array
-    ) -> tuple[jax.Array, Extras]:
-        people, views = batch["modality"].shape
-        # One pass for all views: shared BatchNorms must train on the blend that they are tested on.
-        outputs, updated = self.model.apply(
-            nest(variables),
-            jax.lax.collapse(batch["images"], 0, 2),
-            batch["modality"].ravel(),
-            train=True,
-            mutable=["batch_stats"],
-            rngs={"dropout": key},
-        )
-        maps, style, _ = (x.reshape(people, views, *x.shape[1:]) for x in outputs)
 
-        targets, weights = jax.vmap(self.codec.encode)(batch["joints"], batch["labelled"])
-        per_view = jax.vmap(self.pose_loss.per_joint, in_axes=(0, None))
-        loss = (jax.vmap(per_view)(maps, targets) * weights[:, None]).mean()
-        metrics = {"pose_loss": loss}
-        if self.mal_weight:
-            mal = modality_adaptive_loss(style[:, 0], style[:, 1], self.mal_direction).mean()
-            loss = loss + self.mal_weight * self.pose_loss.scale * mal
-            # MAL also falls when the features merely shrink, so their size is logged beside it.
-            metrics |= {"mal": mal, "feature_rms": jnp.sqrt((style**2).mean())}
-        return loss, Extras(flatten(updated), metrics)
+@dataclass(frozen=True, kw_only=True)
+class Lupi(Mape):
+    """Lee et al., 2023. The visible view teaches at five depths, and every BatchNorm is split."""
+
+    direction: str = "vis_to_ir"
+
+    def compared(self, outputs: Outputs) -> tuple[jax.Array, ...]:
+        return outputs.depths

@@ -1,33 +1,75 @@
-"""Pose losses. Each takes one person's maps and targets [h, w, K] and gives a loss per joint."""
+"""Plain training on labels, and the frame within which the other methods add their terms."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax.scipy.special import xlogy
+
+from jaxpose.methods.targets import Batch, Metrics, TopDown
+from jaxpose.models.base import Outputs, PoseModel
+from jaxpose.models.variables import Variables, flatten, nest, of_model
+
+ADVERSARY = "adversary"  # the prefix of a second network's variables
 
 
-def squared_error(heatmaps: jax.Array, targets: jax.Array) -> jax.Array:
-    return ((heatmaps - targets) ** 2).mean((0, 1))
+class Terms(NamedTuple):
+    model: jax.Array | float  # what the pose model minimises
+    adversary: jax.Array | float  # what a second network minimises
+    metrics: Metrics
 
 
-def cross_entropy(logits: jax.Array, targets: jax.Array) -> jax.Array:
-    """Of a softmax over the cells, less the target's own entropy, so that the best loss is 0."""
-    targets = targets / jnp.maximum(targets.sum((0, 1)), 1e-12)
-    log_predicted = jax.nn.log_softmax(logits, axis=(0, 1))
-    return (xlogy(targets, targets) - targets * log_predicted).sum((0, 1))
+class Extras(NamedTuple):
+    statistics: Variables  # the updated running statistics
+    metrics: Metrics
 
 
-class PoseLoss(NamedTuple):
-    per_joint: Callable[[jax.Array, jax.Array], jax.Array]
-    softmax: bool
-    # Its usual size over the squared error's. Other terms are multiplied by this, so that their
-    # weights mean the same under either loss.
-    scale: float
+@dataclass(frozen=True, kw_only=True)
+class Supervised:
+    """A batch holds P examples in V views, visible first: `images` [P, V, H, W, 3], `modality`
+    [P, V], and the labels that `targets` reads.
 
+    One gradient serves both networks, so each term must stop the gradient to the other's weights.
+    """
 
-POSE_LOSSES = {
-    "squared_error": PoseLoss(squared_error, softmax=False, scale=1.0),
-    "cross_entropy": PoseLoss(cross_entropy, softmax=True, scale=1000.0),
-}
+    model: PoseModel
+    targets: TopDown
+    infrared_labels: bool = True  # false leaves the pose loss to the first view
+
+    @property
+    def adversary_optimizer(self) -> dict[str, Any] | None:
+        """How a second network's optimiser differs from the model's. None if there is none."""
+        return None
+
+    def own_variables(self, variables: Variables, key: jax.Array) -> Variables:
+        """What it keeps beside the model's `variables`, as a run starts."""
+        return {}
+
+    def added_terms(self, variables: Variables, outputs: Outputs, progress: jax.Array) -> Terms:
+        """`outputs` are [P, V, ...], and `progress` goes from 0 to 1 over the run."""
+        return Terms(0.0, 0.0, {})
+
+    def __call__(
+        self, variables: Variables, batch: Batch, key: jax.Array, progress: jax.Array
+    ) -> tuple[jax.Array, Extras]:
+        outputs, statistics = self.forward(variables, batch["images"], batch["modality"], key)
+        labelled = outputs if self.infrared_labels else jax.tree.map(lambda x: x[:, :1], outputs)
+        metrics = self.targets(labelled, batch)
+        added = self.added_terms(variables, outputs, progress)
+        loss = metrics["pose_loss"] + added.model
+        return loss + added.adversary, Extras(statistics, metrics | added.metrics | {"loss": loss})
+
+    def forward(
+        self, variables: Variables, images: jax.Array, modality: jax.Array, key: jax.Array | None
+    ) -> tuple[Outputs, Variables]:
+        """Outputs [P, V, ...] and the new statistics. Without a key, it runs as in scoring."""
+        # One pass for all views: shared BatchNorms must train on the blend that they are tested on.
+        outputs, updated = self.model.apply(
+            nest(of_model(variables)),
+            jax.lax.collapse(images, 0, 2),
+            modality.ravel(),
+            train=key is not None,
+            mutable=["batch_stats"],
+            rngs=None if key is None else {"dropout": key},
+        )
+        by_view = jax.tree.map(lambda x: x.reshape(*modality.shape, *x.shape[1:]), outputs)
+        return by_view, flatten(updated)

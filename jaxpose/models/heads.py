@@ -1,53 +1,68 @@
-"""Decoders: features [N, h, w, C] to float32 maps [N, 4h, 4w, joints]."""
+"""Decoders: features [N, rows, columns, C] to float32 maps [N, h, w, joints]."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 
 from jaxpose.models import ops
 from jaxpose.models.layers import Conv, Dense, LayerNorm
-from jaxpose.models.msbn import ModalityBatchNorm
+from jaxpose.models.msbn import Context
 
 UPSAMPLING = 4
 
 _small = nn.initializers.normal(0.001)
 
 
+def up_block(owner: nn.Module, x: jax.Array, width: int, context: Context, index: int) -> jax.Array:
+    """A transposed convolution to twice the size, with BatchNorm and ReLU, within `owner`."""
+    kernel = owner.param(f"up_{index}", _small, (4, 4, width, x.shape[-1]))
+    return nn.relu(context.norm(ops.conv_up(x, kernel, context.dtype), f"norm_{index}"))
+
+
+def output_layer(x: jax.Array, features: int, context: Context, name: str = "output") -> jax.Array:
+    conv = Conv(features, 1, kernel_init=_small, dtype=context.dtype, name=name)
+    return conv(x).astype(jnp.float32)
+
+
+class PointwiseDecoder(nn.Module):
+    """A 1x1 convolution, for features that are at stride 4 already."""
+
+    joints: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, context: Context) -> jax.Array:
+        return output_layer(x, self.joints, context)
+
+
 class ClassicDecoder(nn.Module):
-    """Two transposed convolutions with BatchNorm and ReLU, then a 1x1 convolution."""
+    """Up-blocks, then a 1x1 convolution."""
 
     joints: int
     width: int = 256
-    dtype: DTypeLike = jnp.float32
+    doublings: int = 2
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        for index in range(2):
-            kernel = self.param(f"up_{index}", _small, (4, 4, self.width, x.shape[-1]))
-            x = ops.conv_up(x, kernel, self.dtype)
-            x = nn.relu(ModalityBatchNorm(name=f"norm_{index}")(x, train=train))
-        output = Conv(self.joints, 1, kernel_init=_small, dtype=self.dtype, name="output")
-        return output(x).astype(jnp.float32)
+    def __call__(self, x: jax.Array, context: Context) -> jax.Array:
+        for index in range(self.doublings):
+            x = up_block(self, x, self.width, context, index)
+        return output_layer(x, self.joints, context)
 
 
 class SimpleDecoder(nn.Module):
     """ReLU, bilinear upsampling, then a 3x3 convolution."""
 
     joints: int
-    dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+    def __call__(self, x: jax.Array, context: Context) -> jax.Array:
         n, rows, columns, channels = x.shape
         height, width = UPSAMPLING * rows, UPSAMPLING * columns
         kernel = self.param("kernel", _small, (3, 3, channels, self.joints))
         bias = self.param("bias", nn.initializers.zeros, (self.joints,))
         # Mixing channels commutes with upsampling, and costs a sixteenth when it comes first.
-        taps = ops.dense(nn.relu(x), kernel.transpose(2, 0, 1, 3).reshape(channels, -1), self.dtype)
-        taps = jax.image.resize(
-            taps.astype(jnp.float32), (n, height, width, 9 * self.joints), "bilinear"
-        )
+        by_tap = kernel.transpose(2, 0, 1, 3).reshape(channels, -1)
+        taps = ops.dense(nn.relu(x), by_tap, context.dtype).astype(jnp.float32)
+        taps = ops.bilinear(taps, UPSAMPLING)
         taps = jnp.pad(taps, [(0, 0), (1, 1), (1, 1), (0, 0)])
         taps = taps.reshape(n, height + 2, width + 2, 3, 3, self.joints)
         return sum(

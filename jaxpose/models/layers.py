@@ -28,6 +28,7 @@ class Conv(nn.Module):
     stride: int = 1
     padding: int | None = None
     use_bias: bool = True
+    depthwise: bool = False
     kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(
         2.0, "fan_in", "normal"
     )
@@ -35,10 +36,11 @@ class Conv(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        shape = (self.size, self.size, x.shape[-1], self.features)
+        shape = (self.size, self.size, 1 if self.depthwise else x.shape[-1], self.features)
         padding = self.size // 2 if self.padding is None else self.padding
         kernel = self.param("kernel", self.kernel_init, shape)
-        y = ops.conv(x, kernel, self.stride, padding, self.dtype)
+        convolve = ops.depthwise_conv if self.depthwise else ops.conv
+        y = convolve(x, kernel, self.stride, padding, self.dtype)
         if self.use_bias:
             y += self.param("bias", _zeros, (self.features,)).astype(y.dtype)
         return y

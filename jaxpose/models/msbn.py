@@ -1,13 +1,10 @@
-"""Modality-specific BatchNorm, and the branch that attaches it to a ViT (MAPE, section 3.2)."""
-
-from functools import partial
+"""Modality-specific BatchNorm (MAPE, section 3.2)."""
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax.typing import DTypeLike
-
-from jaxpose.models.layers import Conv
 
 
 class ModalityBatchNorm(nn.Module):
@@ -54,72 +51,14 @@ class ModalityBatchNorm(nn.Module):
         return (wide * gain + shift).astype(x.dtype)
 
 
-class ConvNorm(nn.Module):
-    """A bias-free convolution and its BatchNorm."""
+class Context(struct.PyTreeNode):
+    """What a layer needs to know beside its input."""
 
-    features: int
-    size: int
-    stride: int = 1
-    modalities: int = 1
-    dtype: DTypeLike = jnp.float32
+    modality: jax.Array  # [N]
+    modalities: int = struct.field(pytree_node=False)  # 1 gives plain BatchNorm
+    train: bool = struct.field(pytree_node=False)
+    dtype: DTypeLike = struct.field(pytree_node=False)
 
-    @nn.compact
-    def __call__(self, x: jax.Array, modality: jax.Array, train: bool) -> jax.Array:
-        x = Conv(
-            self.features, self.size, self.stride, use_bias=False, dtype=self.dtype, name="conv"
-        )(x)
-        return ModalityBatchNorm(self.modalities, name="norm")(x, modality, train=train)
-
-
-class Bottleneck(nn.Module):
-    """ResNet's block; it gives `4 * width` channels."""
-
-    width: int
-    modalities: int = 1
-    dtype: DTypeLike = jnp.float32
-
-    @nn.compact
-    def __call__(self, x: jax.Array, modality: jax.Array, train: bool) -> jax.Array:
-        layer = partial(ConvNorm, modalities=self.modalities, dtype=self.dtype)
-        y = nn.relu(layer(self.width, 1, name="reduce")(x, modality, train))
-        y = nn.relu(layer(self.width, 3, name="mix")(y, modality, train))
-        y = layer(4 * self.width, 1, name="expand")(y, modality, train)
-        if x.shape != y.shape:
-            x = layer(4 * self.width, 1, name="shortcut")(x, modality, train)
-        return nn.relu(x + y)
-
-
-class ModalityBranch(nn.Module):
-    """HRNet's stem and four bottlenecks under MSBN, projected to one vector per ViT token.
-
-    The projection starts at zero, so that attaching the branch leaves a model's output unchanged.
-    """
-
-    width: int
-    cells: int  # side of the square of stride-4 features under one token
-    token_width: int
-    modalities: int
-    dtype: DTypeLike = jnp.float32
-
-    @nn.compact
-    def __call__(
-        self, images: jax.Array, modality: jax.Array, grid: tuple[int, int], train: bool
-    ) -> jax.Array:
-        """[N, H, W, 3] -> [N, *grid, token_width]."""
-        size = (4 * self.cells * grid[0], 4 * self.cells * grid[1])
-        x = jax.image.resize(images, (len(images), *size, images.shape[-1]), "bilinear")
-        for index in range(2):
-            stem = ConvNorm(self.width, 3, 2, self.modalities, self.dtype, name=f"stem_{index}")
-            x = nn.relu(stem(x, modality, train))
-        for index in range(4):
-            block = Bottleneck(self.width, self.modalities, self.dtype, name=f"bottleneck_{index}")
-            x = block(x, modality, train)
-        return Conv(
-            self.token_width,
-            self.cells,
-            self.cells,
-            padding=0,
-            kernel_init=nn.initializers.zeros,
-            dtype=self.dtype,
-            name="projection",
-        )(x)
+    def norm(self, x: jax.Array, name: str) -> jax.Array:
+        """A BatchNorm within the module that is running."""
+        return ModalityBatchNorm(self.modalities, name=name)(x, self.modality, train=self.train)

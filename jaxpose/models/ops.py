@@ -8,8 +8,9 @@ XLA drops roundings as it likes, so an `optimization_barrier` marks what must be
 """
 
 import math
-from functools import partial
+from functools import partial, reduce
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -39,16 +40,39 @@ def dense(
 def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int, dtype: DTypeLike) -> jax.Array:
     """[N, H, W, I] with a square kernel [k, k, I, O], zero-padded equally on every side."""
     if not on_cpu():
-        return lax.conv_general_dilated(
-            x.astype(dtype),
-            kernel.astype(dtype),
-            (stride, stride),
-            [(padding, padding)] * 2,
-            dimension_numbers=_NHWC,
-        )
+        return _native_conv(x, kernel, stride, padding, dtype)
     if (len(kernel), stride, padding) == (1, 1, 0):
         return dense(x, kernel[0, 0], dtype)
     return _conv(x.astype(_CPU_DTYPE), kernel, stride, padding, dtype)
+
+
+def depthwise_conv(
+    x: jax.Array, kernel: jax.Array, stride: int, padding: int, dtype: DTypeLike
+) -> jax.Array:
+    """Like `conv`, with a kernel [k, k, 1, C] that keeps the channels apart."""
+    if not on_cpu():
+        return _native_conv(x, kernel, stride, padding, dtype)
+    taps = _taps(_padded(x.astype(_CPU_DTYPE), padding), len(kernel), stride)
+    weights = kernel.reshape(len(taps), -1)
+    return reduce(jnp.add, (tap * weight for tap, weight in zip(taps, weights, strict=True)))
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """k3 s2 p1. XLA's own pooling has a slow gradient on a CPU."""
+    if not on_cpu():
+        return nn.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)
+    return reduce(jnp.maximum, _taps(_padded(x, 1, -jnp.inf), 3, 2))
+
+
+def repeat_pixels(x: jax.Array, factor: int) -> jax.Array:
+    n, height, width, channels = x.shape
+    tiles = jnp.broadcast_to(x[:, :, None, :, None], (n, height, factor, width, factor, channels))
+    return tiles.reshape(n, factor * height, factor * width, channels)
+
+
+def bilinear(x: jax.Array, factor: int) -> jax.Array:
+    n, height, width, channels = x.shape
+    return jax.image.resize(x, (n, factor * height, factor * width, channels), "bilinear")
 
 
 def conv_up(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
@@ -78,6 +102,13 @@ def attention(query: jax.Array, key: jax.Array, value: jax.Array, dtype: DTypeLi
         value.astype(dtype),
         implementation="cudnn" if fused else "xla",
     )
+
+
+def biased_attention(
+    query: jax.Array, key: jax.Array, value: jax.Array, bias: jax.Array
+) -> jax.Array:
+    """Like `attention`, for a few tokens, with `bias` [heads, tokens, tokens] on the logits."""
+    return jax.nn.dot_product_attention(query, key, value, bias[None])
 
 
 @jax.custom_vjp
@@ -135,21 +166,42 @@ def _affine_backward(dtype: DTypeLike, saved: Arrays, gradient: jax.Array) -> Ar
 _affine.defvjp(_affine_forward, _affine_backward)
 
 
-def _patches(x: jax.Array, size: int, stride: int, padding: int) -> jax.Array:
-    """[N, H, W, C] -> [N, H', W', size * size * C]: what each output pixel sees."""
-    x = jnp.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+def _native_conv(
+    x: jax.Array, kernel: jax.Array, stride: int, padding: int, dtype: DTypeLike
+) -> jax.Array:
+    return lax.conv_general_dilated(
+        x.astype(dtype),
+        kernel.astype(dtype),
+        (stride, stride),
+        [(padding, padding)] * 2,
+        dimension_numbers=_NHWC,
+        feature_group_count=x.shape[-1] // kernel.shape[2],
+    )
+
+
+def _padded(x: jax.Array, padding: int, value: float = 0) -> jax.Array:
+    return jnp.pad(x, [(0, 0), (padding,) * 2, (padding,) * 2, (0, 0)], constant_values=value)
+
+
+def _taps(x: jax.Array, size: int, stride: int) -> list[jax.Array]:
+    """For each place in a window, the pixels that it passes over."""
     n, height, width, _ = x.shape
-    rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
-    if size == stride:
-        tiles = x[:, : rows * size, : columns * size].reshape(n, rows, size, columns, -1)
-        return tiles.swapaxes(2, 3).reshape(n, rows, columns, -1)
-    span_y, span_x = (rows - 1) * stride + 1, (columns - 1) * stride + 1
-    taps = [
+    span_y, span_x = ((side - size) // stride * stride + 1 for side in (height, width))
+    return [
         lax.slice(x, (0, i, j, 0), (n, i + span_y, j + span_x, x.shape[3]), (1, stride, stride, 1))
         for i in range(size)
         for j in range(size)
     ]
-    return jnp.concatenate(taps, axis=-1)
+
+
+def _patches(x: jax.Array, size: int, stride: int, padding: int) -> jax.Array:
+    """[N, H, W, C] -> [N, H', W', size * size * C]: what each output pixel sees."""
+    x = _padded(x, padding)
+    if size != stride:
+        return jnp.concatenate(_taps(x, size, stride), axis=-1)
+    n, rows, columns = len(x), x.shape[1] // size, x.shape[2] // size
+    tiles = x[:, : rows * size, : columns * size].reshape(n, rows, size, columns, -1)
+    return tiles.swapaxes(2, 3).reshape(n, rows, columns, -1)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 
-from jaxpose.models.vitpose import ViTPose
+from jaxpose.models.base import PoseModel
 
 type Variables = dict[str, Any]
 
@@ -22,21 +22,42 @@ def nest(variables: Variables) -> dict[str, Any]:
     return unflatten_dict(variables, sep="/")
 
 
+def under(prefix: str, variables: Variables) -> Variables:
+    return {f"{prefix}/{name}": x for name, x in variables.items()}
+
+
+def within(prefix: str, variables: Variables) -> Variables:
+    """Undoes `under`, and leaves out the rest."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): x for name, x in variables.items() if name.startswith(start)}
+
+
+def of_model(variables: Variables) -> Variables:
+    """Without those that a training method keeps for itself."""
+    return {
+        name: x for name, x in variables.items() if name.startswith(("params/", "batch_stats/"))
+    }
+
+
+def count_parameters(model: PoseModel) -> int:
+    return sum(x.size for x in within("params", shapes(model)).values())
+
+
 def rounded(variables: Variables, dtype: DTypeLike) -> Variables:
     """For inference: the kernels rounded once, instead of by every product."""
-    kernels = ("/kernel", "/up_0", "/up_1")
+    kernels = ("/kernel", "/up_0", "/up_1", "/up_2")
     return {name: x.astype(dtype) if name.endswith(kernels) else x for name, x in variables.items()}
 
 
-def _initial(model: ViTPose, key: jax.Array) -> Variables:
+def _initial(model: PoseModel, key: jax.Array) -> Variables:
     return flatten(model.init(key, jnp.zeros((1, *model.input_size, 3)), jnp.zeros(1, jnp.int32)))
 
 
-def shapes(model: ViTPose) -> Variables:
+def shapes(model: PoseModel) -> Variables:
     return jax.eval_shape(lambda: _initial(model, jax.random.key(0)))
 
 
-def initialize(model: ViTPose, seed: int, given: Variables) -> Variables:
+def initialize(model: PoseModel, seed: int, given: Variables) -> Variables:
     """`given`, and fresh values for all that it lacks."""
 
     # Dropping the given ones inside `jit` spares compiling their initialisers.

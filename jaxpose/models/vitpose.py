@@ -1,16 +1,17 @@
 """ViTPose (Xu et al., 2022), with MAPE's modality branch as an option."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 
 from jaxpose.models import ops
+from jaxpose.models.base import Outputs, PoseModel
+from jaxpose.models.branch import ModalityBranch
 from jaxpose.models.heads import UPSAMPLING, ClassicDecoder, SimpleDecoder, Tilt
 from jaxpose.models.layers import Conv, Dense, LayerNorm
-from jaxpose.models.msbn import ModalityBranch
+from jaxpose.models.msbn import Context
 
 SIZES: dict[str, dict[str, Any]] = {
     "S": {"width": 384, "depth": 12, "heads": 12},
@@ -21,12 +22,6 @@ SIZES: dict[str, dict[str, Any]] = {
 DECODERS = ("classic", "simple")
 
 
-class Outputs(NamedTuple):
-    maps: jax.Array  # [N, h, w, joints]: heatmaps, or their logits under a softmax codec
-    style: jax.Array  # [N, tokens, C]: the early feature that MAL compares between modalities
-    features: jax.Array  # [N, h / 4, w / 4, C]: the encoder's output
-
-
 class Block(nn.Module):
     """A pre-norm Transformer block on tokens [N, T, C]."""
 
@@ -35,23 +30,22 @@ class Block(nn.Module):
     layer_scale: bool
     epsilon: float
     drop_path: float
-    dtype: DTypeLike
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        n, tokens, width = x.shape
+    def __call__(self, x: jax.Array, context: Context) -> jax.Array:
+        (n, tokens, width), dtype, train = x.shape, context.dtype, context.train
         y = LayerNorm(self.epsilon, name="attention_norm")(x)
         query, key, value = (
-            Dense(width, self.dtype, name=name)(y).reshape(n, tokens, self.heads, -1)
+            Dense(width, dtype, name=name)(y).reshape(n, tokens, self.heads, -1)
             for name in ("query", "key", "value")
         )
-        y = ops.attention(query, key, value, self.dtype).reshape(x.shape)
-        y = Dense(width, self.dtype, name="attention_output")(y)
+        y = ops.attention(query, key, value, dtype).reshape(x.shape)
+        y = Dense(width, dtype, name="attention_output")(y)
         x = x + self._residual(y, "attention_scale", train)
 
         y = LayerNorm(self.epsilon, name="mlp_norm")(x)
-        y = ops.gelu(Dense(round(self.mlp_ratio * width), self.dtype, name="mlp_hidden")(y))
-        y = Dense(width, self.dtype, name="mlp_output")(y)
+        y = ops.gelu(Dense(round(self.mlp_ratio * width), dtype, name="mlp_hidden")(y))
+        y = Dense(width, dtype, name="mlp_output")(y)
         return x + self._residual(y, "mlp_scale", train)
 
     def _residual(self, y: jax.Array, scale_name: str, train: bool) -> jax.Array:
@@ -60,9 +54,7 @@ class Block(nn.Module):
         return nn.Dropout(self.drop_path, broadcast_dims=(1, 2), deterministic=not train)(y)
 
 
-class ViTPose(nn.Module):
-    joints: int
-    input_size: tuple[int, int] = (256, 192)  # height, width
+class ViTPose(PoseModel):
     width: int = 768
     depth: int = 12
     heads: int = 12
@@ -76,12 +68,19 @@ class ViTPose(nn.Module):
     decoder: str = "classic"
     decoder_width: int = 256
     tilt: bool = False
-    modalities: int = 1  # rows of MSBN
     branch_width: int = 0  # 0 leaves the modality branch out
     branch_cells: int = 4
     branch_block: int = 0  # the block whose input the branch joins
-    remat: bool = False  # recompute each block in the backward pass, to save memory
-    dtype: DTypeLike = jnp.float32
+
+    additions = ("branch", "tilt")
+
+    @property
+    def multiple(self) -> int:
+        return self.patch
+
+    @property
+    def blocks(self) -> int:
+        return self.depth
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -104,7 +103,7 @@ class ViTPose(nn.Module):
 
     @nn.compact
     def __call__(self, images: jax.Array, modality: jax.Array, train: bool = False) -> Outputs:
-        """`images` is [N, H, W, 3], normalised; `modality` is [N], an index into MSBN."""
+        early, late = self.contexts(modality, train)
         n, patches = len(images), self.grid[0] * self.grid[1]
         embed = Conv(
             self.width,
@@ -117,7 +116,7 @@ class ViTPose(nn.Module):
         )
         x = embed(images).reshape(n, patches, self.width).astype(jnp.float32)
         if self.branch_block == 0:
-            x = style = self._join_branch(x, images, modality, train)
+            x = style = self._join_branch(x, images, early)
 
         # Row 0 is the class token's. Without that token, ViTPose adds the row to every patch.
         positions = self.param("positions", nn.initializers.normal(0.02), (1 + patches, self.width))
@@ -127,45 +126,41 @@ class ViTPose(nn.Module):
         else:
             x = x + positions[1:] + positions[0]
 
-        block = nn.remat(Block, static_argnums=(2,)) if self.remat else Block
+        tokens = [x]
         for index in range(self.depth):
             if 0 < index == self.branch_block:
-                x = self._join_branch(x, images, modality, train)
+                x = self._join_branch(x, images, early)
                 style = x[:, :patches]
-            x = block(
+            x = self.repeated(Block)(
                 self.heads,
                 self.mlp_ratio,
                 self.layer_scale,
                 self.epsilon,
                 self.drop_path * index / max(self.depth - 1, 1),
-                self.dtype,
                 name=f"block_{index}",
-            )(x, train)
+            )(x, late)
+            tokens.append(x)
         features = LayerNorm(self.epsilon, name="norm")(x[:, :patches]).reshape(n, *self.grid, -1)
 
         if self.decoder == "simple":
-            decoder = SimpleDecoder(self.joints, self.dtype, name="decoder")
+            decoder = SimpleDecoder(self.joints, name="decoder")
         else:
-            decoder = ClassicDecoder(self.joints, self.decoder_width, self.dtype, name="decoder")
-        maps = decoder(features, train)
+            decoder = ClassicDecoder(self.joints, self.decoder_width, name="decoder")
+        maps = decoder(self.enhance(features, late), late)
         if self.tilt:
             maps = Tilt(name="tilt")(maps, x)
-        return Outputs(maps, style, features)
+        quarters = tuple(tokens[self.depth * quarter // 4] for quarter in range(5))
+        return Outputs(maps, style, features, quarters)
 
-    def _join_branch(
-        self, tokens: jax.Array, images: jax.Array, modality: jax.Array, train: bool
-    ) -> jax.Array:
+    def enhance(self, features: jax.Array, context: Context) -> jax.Array:
+        """A subclass's place between the encoder and the decoder."""
+        return features
+
+    def _join_branch(self, tokens: jax.Array, images: jax.Array, context: Context) -> jax.Array:
         if not self.branch_width:
             return tokens
-        branch = ModalityBranch(
-            self.branch_width,
-            self.branch_cells,
-            self.width,
-            self.modalities,
-            self.dtype,
-            name="branch",
-        )
-        added = branch(images, modality, self.grid, train).reshape(len(images), -1, self.width)
+        branch = ModalityBranch(self.branch_width, self.branch_cells, self.width, name="branch")
+        added = branch(images, self.grid, context).reshape(len(images), -1, self.width)
         return tokens + jnp.pad(added, [(0, 0), (0, tokens.shape[1] - added.shape[1]), (0, 0)])
 
     @nn.nowrap

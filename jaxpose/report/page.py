@@ -21,17 +21,30 @@ _CURVES = {
     "pose_loss": "Pose loss",
     "mal": "MAL",
     "feature_rms": "Feature RMS",
+    "pull": "Tags' pull",
+    "push": "Tags' push",
+    "discriminator_loss": "Discriminator's loss",
+    "teacher_loss": "Distance from the teacher",
     "gradient_norm": "Gradient norm",
     "learning_rate": "Learning rate",
     "crops_per_second": "Crops per second",
 }
 _LOGARITHMIC = ("pose_loss", "mal", "gradient_norm")
+_FEATURES = "features.png"
 _MARK = b'<meta name="generator" content="jaxpose">'
 
 
 def save_evaluation(
-    folder: Path, scores: dict[str, Any], poses: Sequence[Pose], gallery: list[dict[str, Any]]
+    folder: Path,
+    scores: dict[str, Any],
+    poses: Sequence[Pose],
+    gallery: list[dict[str, Any]],
+    features: Figure | None,
 ) -> None:
+    if features:
+        write_atomically(folder / _FEATURES, _png(features))
+    else:
+        (folder / _FEATURES).unlink(missing_ok=True)
     write_atomically(folder / "predictions.json", format_poses(poses))
     write_atomically(folder / "gallery.json", json.dumps(gallery))
     write_atomically(folder / "scores.json", json.dumps(scores, indent=1))
@@ -50,6 +63,8 @@ def write_report(folder: Path) -> Path:
         scores = read_json(path)
         gallery = read_json(path.with_name("gallery.json"))
         evaluations.append({"scores": scores, "table": table(scores), "gallery": gallery})
+        if (features := path.with_name(_FEATURES)).exists():
+            evaluations[-1]["features"] = base64.b64encode(features.read_bytes()).decode()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxpose.report", "."), autoescape=True
     )
@@ -81,6 +96,9 @@ def _curves(history: list[dict[str, float]]) -> str | None:
         else:
             axes.set_ylim(0, 1.05 * max(values) or 1)
         axes.grid(alpha=0.3)
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
-    return base64.b64encode(png.getvalue()).decode()
+    return base64.b64encode(_png(figure)).decode()
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(png := io.BytesIO(), format="png")
+    return png.getvalue()

@@ -12,7 +12,7 @@ from etils import epath
 from jax.sharding import NamedSharding
 
 from jaxpose.errors import UserError
-from jaxpose.models.variables import Variables
+from jaxpose.models.variables import Variables, of_model
 from jaxpose.training.step import State
 
 KEPT = 2
@@ -33,9 +33,8 @@ class Checkpoints:
         )
         with _reading(self._folder / str(step)):
             items = self._manager.restore(step, args=_items(ocp.args.StandardRestore, like))
-        return State(
-            jax.device_put(np.int32(step), sharding), items["variables"], items["optimizer"]
-        )
+        variables = items["variables"] | items.get("method", {})
+        return State(jax.device_put(np.int32(step), sharding), variables, items["optimizer"])
 
     def save(self, step: int, state: State) -> None:
         with self._writing():
@@ -76,7 +75,11 @@ def read_variables(folder: Path, step: int, like: Variables) -> Variables:
 
 
 def _items(kind: Any, state: State) -> ocp.args.Composite:
-    return ocp.args.Composite(variables=kind(state.variables), optimizer=kind(state.optimizer))
+    """An adversary and a teacher are kept apart, so that the model opens without them."""
+    variables = of_model(state.variables)
+    method = {name: x for name, x in state.variables.items() if name not in variables}
+    items = {"variables": variables, "optimizer": state.optimizer, "method": method}
+    return ocp.args.Composite(**{name: kind(item) for name, item in items.items() if item})
 
 
 @contextmanager

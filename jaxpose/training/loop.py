@@ -14,12 +14,13 @@ import jax.numpy as jnp
 
 from jaxpose.data.pipeline import Batches
 from jaxpose.errors import UserError
+from jaxpose.methods.targets import Metrics
 from jaxpose.models.variables import Variables, shapes
 from jaxpose.training import hosts
 from jaxpose.training.checkpoints import Checkpoints
 from jaxpose.training.devices import shardings
 from jaxpose.training.history import History
-from jaxpose.training.step import Metrics, State, Trainer
+from jaxpose.training.step import State, Trainer
 from jaxpose.training.workdir import Workdir
 
 # Normalisation layers can keep a wrecked model finite, so finiteness is too weak a test of health.

@@ -1,5 +1,7 @@
 """AdamW with a warm-up, layer-wise rate decay and frozen early layers."""
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,30 +10,33 @@ import jax.numpy as jnp
 import optax
 
 from jaxpose.errors import UserError
+from jaxpose.methods.supervised import ADVERSARY
+from jaxpose.models.base import PoseModel
 from jaxpose.models.variables import Variables
-from jaxpose.models.vitpose import ViTPose
 
 SCHEDULES = ("step", "linear")
-STEP_DROPS = (170 / 210, 200 / 210)  # the paper's epochs, as shares of the run
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
     learning_rate: float = 5e-4
     schedule: str = "step"
+    drops: tuple[float, ...] = (170 / 210, 200 / 210)  # of `step`, as shares of the run
     warmup_steps: int = 500
     weight_decay: float = 0.1
     encoder_share: float = 1.0  # of the rate, before the decay by layer
     layer_decay: float = 1.0
     beta2: float = 0.999
-    clip_norm: float = 1.0
+    clip_norm: float = 1.0  # 0 leaves gradients as they are
     frozen_blocks: int = 0  # any number above 0 freezes the embeddings too
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES:
             raise UserError(f"optimizer.schedule is one of {SCHEDULES}, not {self.schedule!r}.")
-        if not (self.learning_rate > 0 and self.clip_norm > 0):
-            raise UserError("optimizer.learning_rate and optimizer.clip_norm must be above 0.")
+        if not self.learning_rate > 0:
+            raise UserError("optimizer.learning_rate must be above 0.")
+        if not all(isinstance(share, float) and 0 < share < 1 for share in self.drops):
+            raise UserError("optimizer.drops are shares of the run, between 0 and 1.")
         if not (0 < self.layer_decay <= 1 and 0 < self.beta2 < 1):
             raise UserError("optimizer.layer_decay and optimizer.beta2 must lie between 0 and 1.")
 
@@ -41,35 +46,44 @@ class Optimizer:
         warmup = min(self.warmup_steps, steps // 5)
         warmth = jnp.minimum(0.001 + 0.999 * step / warmup, 1) if warmup else 1
         if self.schedule == "step":
-            decay = 0.1 ** sum(step >= round(share * steps) for share in STEP_DROPS)
+            decay = 0.1 ** sum(step >= round(share * steps) for share in self.drops)
         else:
             decay = jnp.minimum((steps - step) / (steps - warmup), 1)
         return jnp.asarray(self.learning_rate * warmth * decay)
 
-    def trainable(self, model: ViTPose, variables: Variables) -> Variables:
+    def trainable(self, model: PoseModel, variables: Variables) -> Variables:
         first = self.frozen_blocks + 1 if self.frozen_blocks else 0
         return {
             name: value
             for name, value in variables.items()
-            if name.startswith("params/")
-            and (name.startswith("params/branch/") or _layer(model, name) >= first)
+            if name.startswith((f"{ADVERSARY}/", "params/branch/"))
+            or (name.startswith("params/") and _layer(model, name) >= first)
         }
 
-    def build(self, model: ViTPose, steps: int) -> optax.GradientTransformation:
-        def decayed(parameters: Variables) -> dict[str, bool]:
+    def build(
+        self, model: PoseModel, steps: int, adversary: dict[str, Any] | None = None
+    ) -> optax.GradientTransformation:
+        """`adversary` says how a second network's settings differ, where there is one."""
+        own = self._chain(steps, lambda name: self._share(model, name))
+        if adversary is None:
+            return own
+        other = dataclasses.replace(self, **adversary)._chain(steps, lambda _: 1.0)
+        return optax.partition(
+            {"params": own, ADVERSARY: other},
+            lambda parameters: {name: name.partition("/")[0] for name in parameters},
+        )
+
+    def _chain(self, steps: int, share: Callable[[str], float]) -> optax.GradientTransformation:
+        def decayed(name: str, value: jax.Array) -> bool:
             # By name, because MSBN's scales and biases are matrices too.
-            return {
-                name: value.ndim > 1 and not name.endswith(("/scale", "/bias", "/positions"))
-                for name, value in parameters.items()
-            }
+            return value.ndim > 1 and not name.endswith(("/scale", "/bias", "/positions"))
 
         def clipped(gradients: Any, _: Any) -> Any:
+            if not self.clip_norm:
+                return gradients
             # Optax's version divides each gradient, for which XLA makes a pass of its own.
             factor = jnp.minimum(self.clip_norm / optax.tree.norm(gradients), 1)
             return optax.tree.scale(factor, gradients)
-
-        def by_layer(updates: Any, _: Any) -> Any:
-            return {name: update * self._share(model, name) for name, update in updates.items()}
 
         return optax.chain(
             optax.stateless(clipped),
@@ -77,15 +91,19 @@ class Optimizer:
                 lambda step: self.rate(step, steps),
                 b2=self.beta2,
                 weight_decay=self.weight_decay,
-                mask=decayed,
+                mask=lambda parameters: _by_name(decayed, parameters),
             ),
-            optax.stateless(by_layer),
+            optax.stateless(lambda updates, _: _by_name(lambda name, x: x * share(name), updates)),
         )
 
-    def _share(self, model: ViTPose, name: str) -> float:
-        below_top = model.depth + 1 - _layer(model, name)
+    def _share(self, model: PoseModel, name: str) -> float:
+        below_top = model.blocks + 1 - _layer(model, name)
         return self.encoder_share * self.layer_decay**below_top if below_top else 1.0
 
 
-def _layer(model: ViTPose, name: str) -> int:
+def _layer(model: PoseModel, name: str) -> int:
     return model.layer_of(name.removeprefix("params/"))
+
+
+def _by_name(function: Callable[[str, jax.Array], Any], variables: Any) -> Any:
+    return jax.tree.map_with_path(lambda path, x: function(path[0].key, x), variables)

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import NamedSharding
 
-from jaxpose.methods.mape import Batch, Extras, Mape
-from jaxpose.models.variables import Variables
+from jaxpose.methods.supervised import Extras, Supervised
+from jaxpose.methods.targets import Batch, Metrics
+from jaxpose.models.variables import Variables, of_model
 from jaxpose.training.devices import compile_tuned
 from jaxpose.training.optimizer import Optimizer
-
-type Metrics = dict[str, jax.Array]
 
 
 class State(NamedTuple):
@@ -24,7 +23,7 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
-    method: Mape
+    method: Supervised
     optimizer: Optimizer
     steps: int
     seed: int = 0
@@ -32,9 +31,11 @@ class Trainer:
 
     @property
     def _transform(self) -> optax.GradientTransformation:
-        return self.optimizer.build(self.method.model, self.steps)
+        return self.optimizer.build(self.method.model, self.steps, self.method.adversary_optimizer)
 
     def start(self, variables: Variables) -> State:
+        _, key = jax.random.split(jax.random.key(self.seed))
+        variables = variables | self.method.own_variables(variables, key)
         trainable = self.optimizer.trainable(self.method.model, variables)
         return State(jnp.zeros((), jnp.int32), variables, self._transform.init(trainable))
 
@@ -48,40 +49,39 @@ class Trainer:
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
-        gradients, (statistics, metrics) = self._mean_gradients(state.variables, batch, key)
+        gradients, (statistics, metrics) = self._mean_gradients(
+            state.variables, batch, key, state.step / self.steps
+        )
         trainable = {name: state.variables[name] for name in gradients}
         updates, optimizer = self._transform.update(gradients, state.optimizer, trainable)
         trained: Any = optax.apply_updates(trainable, updates)
         variables = state.variables | statistics | trained
         metrics |= {
-            "gradient_norm": optax.tree.norm(gradients),
+            "gradient_norm": optax.tree.norm(of_model(gradients)),
             "learning_rate": self.optimizer.rate(state.step, self.steps),
         }
         return State(state.step + 1, variables, optimizer), metrics
 
     def _gradients(
-        self, variables: Variables, batch: Batch, key: jax.Array
+        self, variables: Variables, batch: Batch, key: jax.Array, progress: jax.Array
     ) -> tuple[Variables, Extras]:
-        differentiate = jax.value_and_grad(
-            lambda trainable: self.method(variables | trainable, batch, key), has_aux=True
+        differentiate = jax.grad(
+            lambda trainable: self.method(variables | trainable, batch, key, progress), has_aux=True
         )
-        (loss, extras), gradients = differentiate(
-            self.optimizer.trainable(self.method.model, variables)
-        )
-        return gradients, extras._replace(metrics=extras.metrics | {"loss": loss})
+        return differentiate(self.optimizer.trainable(self.method.model, variables))
 
     def _mean_gradients(
-        self, variables: Variables, batch: Batch, key: jax.Array
+        self, variables: Variables, batch: Batch, key: jax.Array, progress: jax.Array
     ) -> tuple[Variables, Extras]:
         passes = self.accumulate
         if passes == 1:
-            return self._gradients(variables, batch, key)
+            return self._gradients(variables, batch, key, progress)
 
         def add_pass(
             carried: tuple[Variables, Variables], part: tuple[Batch, jax.Array]
         ) -> tuple[tuple[Variables, Variables], Metrics]:
             total, statistics = carried
-            gradients, extras = self._gradients(variables | statistics, *part)
+            gradients, extras = self._gradients(variables | statistics, *part, progress)
             return (
                 optax.tree.add_scale(total, 1 / passes, gradients),
                 extras.statistics,

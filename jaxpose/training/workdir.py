@@ -77,8 +77,11 @@ class Workdir:
             self.run_file, json.dumps({"format_version": FORMAT_VERSION} | run, indent=1)
         )
 
-    def check_config(self, config: Mapping[str, Any]) -> None:
-        """Refuses another tool's files, and checkpoints of another config."""
+    def check_config(self, config: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        """Refuses another tool's files, and checkpoints of another config.
+
+        A run from a release that lacked some field is taken to have that field's default.
+        """
         if not self.run_file.exists():
             ours = (
                 self.checkpoints,
@@ -91,7 +94,8 @@ class Workdir:
                 raise UserError(f"{taken[0]} is not from a jaxpose run. Choose another --workdir.")
         if self.step is None:
             return
-        stored, given = flatten(self.read()["config"]), flatten(json.loads(json.dumps(config)))
+        given, stored = (flatten(json.loads(json.dumps(x))) for x in (config, defaults))
+        stored |= flatten(self.read()["config"])
         changes = [
             f"  {name.replace('/', '.')}: {stored.get(name)!r} there, {given.get(name)!r} here"
             for name in sorted(stored.keys() | given.keys())

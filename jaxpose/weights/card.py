@@ -7,30 +7,28 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.keypoints.codecs import CODECS, Codec
 from jaxpose.keypoints.skeleton import Skeleton
-from jaxpose.keypoints.udp import UdpCodec
-from jaxpose.models.vitpose import ViTPose
+from jaxpose.models.base import PoseModel
+from jaxpose.models.registry import class_of_family, family_of
 
-# All but Flax's bookkeeping, and the choices that each machine makes for itself.
-_STORED = [
-    name
-    for name in inspect.signature(ViTPose).parameters
-    if name not in ("parent", "name", "dtype", "remat")
-]
+# Flax's bookkeeping, and the choices that each machine makes for itself.
+_NOT_STORED = ("parent", "name", "dtype", "remat")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelCard:
-    model: ViTPose
+    model: PoseModel
     skeleton: Skeleton
     preprocessing: Preprocessing
     modalities: tuple[str, ...]  # those it was trained on, in the order of MSBN's rows
     sigma: float = 2.0
     softmax: bool = False
+    codec_name: str = "udp"
 
     @property
-    def codec(self) -> UdpCodec:
-        return UdpCodec(
+    def codec(self) -> Codec:
+        return CODECS[self.codec_name](
             input_size=self.model.input_size,
             heatmap_size=self.model.heatmap_size,
             sigma=self.sigma,
@@ -43,24 +41,30 @@ class ModelCard:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "architecture": "vitpose",
-            "model": {name: getattr(self.model, name) for name in _STORED},
+            "architecture": family_of(type(self.model)),
+            "model": fields_of(self.model),
             "skeleton": dataclasses.asdict(self.skeleton),
             "preprocessing": dataclasses.asdict(self.preprocessing),
-            "codec": {"name": "udp", "sigma": self.sigma, "softmax": self.softmax},
+            "codec": {"name": self.codec_name, "sigma": self.sigma, "softmax": self.softmax},
             "modalities": self.modalities,
         }
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> Self:
         return cls(
-            model=ViTPose(**_with_tuples(fields["model"])),
+            model=class_of_family(fields["architecture"])(**_with_tuples(fields["model"])),
             skeleton=Skeleton.from_json(fields["skeleton"]),
             preprocessing=Preprocessing(**_with_tuples(fields["preprocessing"])),
             modalities=tuple(fields["modalities"]),
             sigma=fields["codec"]["sigma"],
             softmax=fields["codec"]["softmax"],
+            codec_name=fields["codec"]["name"],
         )
+
+
+def fields_of(model: PoseModel) -> dict[str, Any]:
+    names = inspect.signature(type(model)).parameters
+    return {name: getattr(model, name) for name in names if name not in _NOT_STORED}
 
 
 def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -38,6 +38,12 @@ def write_export(weights: Weights, folder: Path) -> Path:
     return path
 
 
+def is_safetensors(path: Path) -> bool:
+    """Its header is a length in eight bytes, then JSON."""
+    with path.open("rb") as file:
+        return path.suffix == ".safetensors" or file.read(9)[8:] == b"{"
+
+
 def is_export(path: Path) -> bool:
     with open_tensors(path) as file:
         return _KEY in (file.metadata() or {})
@@ -47,10 +53,14 @@ def read_export(path: Path) -> Weights:
     with open_tensors(path) as file:
         header = json.loads(file.metadata()[_KEY])
         check_version(header.get("format_version"), FORMAT_VERSION, path)
-        variables = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    card = ModelCard.from_json(header["card"])
+    card, variables = ModelCard.from_json(header["card"]), read_tensors(path)
     check_tensors(variables, shapes(card.model), path)
     return Weights(card, variables, header["config"])
+
+
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    with open_tensors(path) as file:
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
 def open_tensors(path: Path) -> Any:
