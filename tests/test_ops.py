@@ -7,18 +7,25 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxpose.models import ops
+from jaxpose.models import ops, spatial
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 
 
 @pytest.fixture(
-    params=["cpu-float32", "cpu-bfloat16", "accelerator-float32", "accelerator-bfloat16"]
+    params=[
+        "cpu-float32",
+        "cpu-bfloat16",
+        "onednn-bfloat16",
+        "accelerator-float32",
+        "accelerator-bfloat16",
+    ]
 )
 def dtype(request, monkeypatch):
     path, name = request.param.split("-")
-    monkeypatch.setattr(ops, "on_cpu", lambda: path == "cpu")
-    return jnp.dtype(name)
+    monkeypatch.setattr(ops, "on_cpu", lambda: path != "accelerator")
+    with ops.onednn(path == "onednn"):
+        yield jnp.dtype(name)
 
 
 def assert_same(ours, reference, shapes, dtype):
@@ -26,11 +33,15 @@ def assert_same(ours, reference, shapes, dtype):
     inputs = [rng.standard_normal(shape, np.float32) for shape in shapes]
     cotangent = rng.standard_normal(jax.eval_shape(reference, *inputs).shape, np.float32)
 
-    def with_gradients(function):
+    def with_gradients(function, inputs):
         output, pullback = jax.vjp(function, *inputs)
         return output, *pullback(cotangent.astype(output.dtype))
 
-    found, expected = jax.jit(lambda: (with_gradients(ours), with_gradients(reference)))()
+    options = {"xla_cpu_experimental_onednn_custom_call": ops.onednn.value}
+    found, expected = jax.jit(
+        lambda inputs: (with_gradients(ours, inputs), with_gradients(reference, inputs)),
+        compiler_options=options,
+    )(inputs)
     tolerance = 1e-5 if dtype == jnp.float32 else 2e-2
     for a, b in zip(found, expected, strict=True):
         np.testing.assert_allclose(np.float32(a), b, atol=tolerance * np.abs(b).max())
@@ -51,7 +62,7 @@ def test_conv(dtype, size, stride, padding, outputs):
         )
 
     shapes = [(2, 10, 7, 3), (size, size, 3, outputs)]
-    assert_same(lambda x, w: ops.conv(x, w, stride, padding, dtype), reference, shapes, dtype)
+    assert_same(lambda x, w: spatial.conv(x, w, stride, padding, dtype), reference, shapes, dtype)
 
 
 @pytest.mark.parametrize("stride", [1, 2])
@@ -63,14 +74,19 @@ def test_depthwise_conv(dtype, stride):
         )
 
     shapes = [(2, 10, 7, 3), (3, 3, 1, 3)]
-    assert_same(lambda x, w: ops.depthwise_conv(x, w, stride, 1, dtype), reference, shapes, dtype)
+    assert_same(
+        lambda x, w: spatial.depthwise_conv(x, w, stride, 1, dtype), reference, shapes, dtype
+    )
 
 
 def test_max_pool():
     def reference(x):
         return nn.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)
 
-    assert_same(ops.max_pool, reference, [(2, 10, 7, 3)], jnp.float32)
+    assert_same(spatial.max_pool, reference, [(2, 10, 7, 3)], jnp.float32)
+    # Of equal pixels, as in a crop's black border, only the first takes the gradient.
+    ours, theirs = (jax.grad(lambda x, f=f: f(x).sum()) for f in (spatial.max_pool, reference))
+    np.testing.assert_array_equal(ours(jnp.ones((1, 6, 5, 1))), theirs(jnp.ones((1, 6, 5, 1))))
 
 
 def test_transposed_conv(dtype):
@@ -80,7 +96,7 @@ def test_transposed_conv(dtype):
         )
 
     assert_same(
-        lambda x, w: ops.conv_up(x, w, dtype), reference, [(2, 4, 3, 5), (4, 4, 6, 5)], dtype
+        lambda x, w: spatial.conv_up(x, w, dtype), reference, [(2, 4, 3, 5), (4, 4, 6, 5)], dtype
     )
 
 

@@ -66,7 +66,7 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     modality = np.zeros(job.batch, np.int32)
     if not job.train:
         inputs = jax.device_put((nest(rounded(variables, model.dtype)), data["images"], modality))
-        forward = devices.compile_tuned(lambda *inputs: model.apply(*inputs).maps)
+        forward = devices.compile_tuned(lambda *inputs: model.apply(*inputs).maps, model)
         return lambda: forward(*inputs).block_until_ready()
 
     trainer = Trainer(

@@ -62,7 +62,7 @@ class Estimator(abc.ABC):
         self._model = self.card.model.clone(dtype=dtype)
         replicated, self._split = shardings(jax.local_devices())
         self._variables = jax.device_put(rounded(weights.variables, dtype), replicated)
-        self._compiled = compile_tuned(self._predict)
+        self._compiled = compile_tuned(self._predict, self._model)
 
     def __call__(
         self,

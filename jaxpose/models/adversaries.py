@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxpose.models import ops
+from jaxpose.models import spatial
 from jaxpose.models.layers import Conv, Dense
 
 _DISCRIMINATOR_LEVELS = 5
@@ -72,7 +72,7 @@ class Mixer(nn.Module):
         for level in range(innermost, -1, -1):
             features = skips[level - 1].shape[-1] if level else count
             kernel = self.param(f"up_{level}", _normal, (4, 4, features, x.shape[-1]))
-            x = ops.conv_up(nn.relu(x), kernel, self.dtype)
+            x = spatial.conv_up(nn.relu(x), kernel, self.dtype)
             if level:
                 x = jnp.concatenate([skips[level - 1], _instance_norm(x)], axis=-1)
         logits = x[:, :height, :width] + self.param("bias", nn.initializers.zeros, (count,))

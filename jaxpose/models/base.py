@@ -37,6 +37,7 @@ class PoseModel(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     bottom_up = False  # whether it finds everyone in an image, not one person in a crop
+    convolutional = True  # whether most of its arithmetic is in convolutions
     reconstruction = False  # whether it stands in for a model that has no public definition
     additions = ()  # top-level parts that start by changing nothing, so a checkpoint may lack them
 

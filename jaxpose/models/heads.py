@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxpose.models import ops
+from jaxpose.models import ops, spatial
 from jaxpose.models.layers import Conv, Dense, LayerNorm
 from jaxpose.models.msbn import Context
 
@@ -16,7 +16,7 @@ _small = nn.initializers.normal(0.001)
 def up_block(owner: nn.Module, x: jax.Array, width: int, context: Context, index: int) -> jax.Array:
     """A transposed convolution to twice the size, with BatchNorm and ReLU, within `owner`."""
     kernel = owner.param(f"up_{index}", _small, (4, 4, width, x.shape[-1]))
-    return nn.relu(context.norm(ops.conv_up(x, kernel, context.dtype), f"norm_{index}"))
+    return nn.relu(context.norm(spatial.conv_up(x, kernel, context.dtype), f"norm_{index}"))
 
 
 def output_layer(x: jax.Array, features: int, context: Context, name: str = "output") -> jax.Array:
@@ -62,7 +62,7 @@ class SimpleDecoder(nn.Module):
         # Mixing channels commutes with upsampling, and costs a sixteenth when it comes first.
         by_tap = kernel.transpose(2, 0, 1, 3).reshape(channels, -1)
         taps = ops.dense(nn.relu(x), by_tap, context.dtype).astype(jnp.float32)
-        taps = ops.bilinear(taps, UPSAMPLING)
+        taps = spatial.bilinear(taps, UPSAMPLING)
         taps = jnp.pad(taps, [(0, 0), (1, 1), (1, 1), (0, 0)])
         taps = taps.reshape(n, height + 2, width + 2, 3, 3, self.joints)
         return sum(

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpose.models import ops
+from jaxpose.models import ops, spatial
 from jaxpose.models.blocks import ConvNorm
 from jaxpose.models.hrnet import HRNet
 from jaxpose.models.layers import Dense, LayerNorm
@@ -74,7 +74,7 @@ class HRFormer(HRNet):
         return self.repeated(WindowBlock)(self.heads << level, drop_path, name=name)
 
     def enlarge(self, x: jax.Array, factor: int) -> jax.Array:
-        return ops.bilinear(x, factor)
+        return spatial.bilinear(x, factor)
 
     def halve(self, x: jax.Array, features: int, context: Context, name: str) -> jax.Array:
         x = ConvNorm(x.shape[-1], 3, 2, depthwise=True, name=name)(x, context)

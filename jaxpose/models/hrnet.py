@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from jaxpose.models import ops
+from jaxpose.models import spatial
 from jaxpose.models.base import Outputs, PoseModel
 from jaxpose.models.blocks import BasicBlock, ConvNorm, early_stage
 from jaxpose.models.heads import PointwiseDecoder
@@ -65,7 +65,7 @@ class HRNet(PoseModel):
         return self.repeated(BasicBlock)(name=name)
 
     def enlarge(self, x: jax.Array, factor: int) -> jax.Array:
-        return ops.repeat_pixels(x, factor)
+        return spatial.repeat_pixels(x, factor)
 
     def halve(self, x: jax.Array, features: int, context: Context, name: str) -> jax.Array:
         return ConvNorm(features, 3, 2, name=name)(x, context)

@@ -4,7 +4,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from jaxpose.models import ops
+from jaxpose.models import spatial
 from jaxpose.models.base import Outputs, PoseModel
 from jaxpose.models.blocks import ConvNorm
 from jaxpose.models.heads import output_layer
@@ -39,7 +39,7 @@ class SkipDecoder(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, skips: list[jax.Array], context: Context) -> jax.Array:
         for index, (width, skip) in enumerate(zip(self.widths, skips, strict=True)):
-            x = jnp.concatenate([ops.bilinear(x, 2), skip], axis=-1)
+            x = jnp.concatenate([spatial.bilinear(x, 2), skip], axis=-1)
             x = nn.relu(ConvNorm(x.shape[-1], 3, depthwise=True, name=f"mix_{index}")(x, context))
             x = nn.relu(ConvNorm(width, 1, name=f"reduce_{index}")(x, context))
         return output_layer(x, self.features, context)

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxpose.models import ops
+from jaxpose.models import ops, spatial
 
 _zeros = nn.initializers.zeros
 
@@ -39,7 +39,7 @@ class Conv(nn.Module):
         shape = (self.size, self.size, 1 if self.depthwise else x.shape[-1], self.features)
         padding = self.size // 2 if self.padding is None else self.padding
         kernel = self.param("kernel", self.kernel_init, shape)
-        convolve = ops.depthwise_conv if self.depthwise else ops.conv
+        convolve = spatial.depthwise_conv if self.depthwise else spatial.conv
         y = convolve(x, kernel, self.stride, padding, self.dtype)
         if self.use_bias:
             y += self.param("bias", _zeros, (self.features,)).astype(y.dtype)

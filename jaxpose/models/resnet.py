@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from jaxpose.models import ops
+from jaxpose.models import spatial
 from jaxpose.models.base import Outputs, PoseModel
 from jaxpose.models.blocks import Bottleneck, ConvNorm
 from jaxpose.models.heads import ClassicDecoder
@@ -18,7 +18,7 @@ class SimpleBaseline(PoseModel):
     def __call__(self, images: jax.Array, modality: jax.Array, train: bool = False) -> Outputs:
         early, late = self.contexts(modality, train)
         depths = [nn.relu(ConvNorm(self.width, 7, 2, name="stem_0")(images, early))]
-        x = ops.max_pool(depths[0])
+        x = spatial.max_pool(depths[0])
         block = self.repeated(Bottleneck)
         for index in range(self.stages[0]):
             x = block(self.width, name=f"bottleneck_{index}")(x, early)

@@ -72,6 +72,7 @@ class ViTPose(PoseModel):
     branch_cells: int = 4
     branch_block: int = 0  # the block whose input the branch joins
 
+    convolutional = False
     additions = ("branch", "tilt")
 
     @property

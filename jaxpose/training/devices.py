@@ -15,6 +15,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import DTypeLike
 
 from jaxpose.errors import UserError
+from jaxpose.models import ops
+from jaxpose.models.base import PoseModel
 from jaxpose.training.memory import keep_freed_memory, release_freed_memory
 
 PRECISIONS = ("auto", "bfloat16", "float32")
@@ -44,14 +46,17 @@ def _has_bfloat16() -> bool:
     return device.platform == "tpu" or float(device.compute_capability) >= 8
 
 
-def compile_tuned(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit`, with the compiler settings that measured fastest on this platform."""
-    cpu = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
-    compiled, first = jax.jit(function, compiler_options=cpu, **options), True
+def compile_tuned(function: Callable[..., Any], model: PoseModel, **options: Any) -> Any:
+    """`jax.jit`, with the compiler settings that measured fastest for `model` on this platform."""
+    on_cpu = jax.default_backend() == "cpu"
+    onednn = on_cpu and model.convolutional and model.dtype == jnp.bfloat16
+    cpu = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_onednn_custom_call": onednn}
+    compiled, first = jax.jit(function, compiler_options=cpu if on_cpu else None, **options), True
 
     def run(*arguments: Any) -> Any:
         nonlocal first
-        outputs = compiled(*arguments)
+        with ops.onednn(onednn):
+            outputs = compiled(*arguments)
         if first:
             # Small objects soon split the first run's scratch memory, so later runs take new.
             first = False

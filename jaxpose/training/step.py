@@ -45,7 +45,9 @@ class Trainer:
 
     def compile(self, replicated: NamedSharding) -> Any:
         """`step` for the sharding's devices. It reuses the memory of the state that it is given."""
-        return compile_tuned(self.step, donate_argnums=0, out_shardings=replicated)
+        return compile_tuned(
+            self.step, self.method.model, donate_argnums=0, out_shardings=replicated
+        )
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
