@@ -18,7 +18,7 @@ from jaxpose.models import ops
 from jaxpose.models.ops import Arrays
 
 _NHWC = ("NHWC", "HWIO", "NHWC")
-_NARROW = 32  # channels, up to which copying patches takes longer than multiplying them
+_NARROW = 64  # channels, up to which copying patches takes longer than multiplying them
 
 
 def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int, dtype: DTypeLike) -> jax.Array:
@@ -204,13 +204,14 @@ def _onednn_conv_forward(
 
 
 def _onednn_conv_backward(stride: int, padding: int, saved: Arrays, gradient: jax.Array) -> Arrays:
-    x, kernel = saved
+    # Or XLA would copy the patches during the forward pass, and hold them all.
+    (x, kernel), gradient = lax.optimization_barrier((saved, gradient))
     size, _, inputs, outputs = kernel.shape
     if stride == 1 and padding < size:
         by_input = _native_conv(gradient, _mirrored(kernel), 1, size - 1 - padding, x.dtype)
     else:
         by_input = _scatter(gradient @ kernel.reshape(-1, outputs).T, x, size, stride, padding)
-    if stride == 1 and inputs <= _NARROW:
+    if stride == 1 and min(inputs, outputs) <= _NARROW:
         by_kernel = jax.linear_transpose(lambda k: _native_conv(x, k, 1, padding, x.dtype), kernel)
         return by_input, *by_kernel(gradient)
     rows = _patches(x, size, stride, padding).reshape(-1, size * size * inputs)
