@@ -33,7 +33,8 @@ class Uch(PoseBuilder):
         names = [frame.file_name for frame in read_coco(labels, root)[1]]
         folders = [x for x in _folders(root) if all((x / name).is_file() for name in names)]
         # Splits may number their images alike.
-        folders = [x for x in folders if _is_of(split, x.relative_to(root))] or folders
+        unnamed = [x for x in folders if not any(_is_of(s, x.relative_to(root)) for s in _WORDS)]
+        folders = [x for x in folders if _is_of(split, x.relative_to(root))] or unnamed
         if len(folders) > 1:
             raise UserError(f"{labels}'s images are in both {folders[0]} and {folders[1]}.")
         return [

@@ -39,6 +39,13 @@ def test_gains_are_over_both_baselines(compare):
     assert (mape["method"], mape["AP_v_low_light"]) == ("mape, no MAL", 30)
 
 
+def test_scores_on_other_labels_are_no_baseline(compare, tmp_path):
+    (path,) = tmp_path.glob("both/evaluations/*/scores.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"fingerprint": "other"}))
+    assert "over_joint" not in compare("--json")
+    assert compare().count("rai_mm-test") == 2
+
+
 def test_names_stay_text_in_every_format(compare):
     assert "=1+1|<b>[red]" in compare()
     assert r"| =1+1\|\<b\>\[red\] | mape, no MAL |" in compare("--format=markdown")

@@ -8,21 +8,23 @@ from tests.commands import run
 
 pytestmark = pytest.mark.slow
 
-IMAGES = (263969, 325838, 363875, 442306)
+IMAGES = (127263, 163118, 429761)
 STILL = {"half_body_chance": 0, "scale": 0.05, "rotation_chance": 0, "shift_chance": 0}
-BOTTOM_UP = {"steps": 800, "augmentation.shift_chance": 1, "crop.size": "160,160", "sigma": 1.5}
+BOTTOM_UP = {"augmentation.shift_chance": 1, "sigma": 1.5, "batch_size": 3}
 
 
 @pytest.fixture(scope="module")
 def few(real_data, tmp_path_factory):
-    """Nearly square images of large people, as both splits. In the first, two of them overlap."""
-    labels = json.loads((real_data / "coco/annotations/person_keypoints_val2017.json").read_text())
+    """Three images as both splits, each of two large people whose boxes overlap."""
+    labels = json.loads(
+        (real_data / "coco/annotations/person_keypoints_train2017.json").read_text()
+    )
     labels["images"] = [x for x in labels["images"] if x["id"] in IMAGES]
     labels["annotations"] = [x for x in labels["annotations"] if x["image_id"] in IMAGES]
     root = tmp_path_factory.mktemp("few")
     (root / "annotations").mkdir()
     for split in ("train2017", "val2017"):
-        (root / split).symlink_to(real_data / "coco/val2017")
+        (root / split).symlink_to(real_data / "coco/train2017")
         (root / f"annotations/person_keypoints_{split}.json").write_text(json.dumps(labels))
     return root
 

@@ -152,6 +152,18 @@ def test_only_the_named_weights_are_read(tmp_path):
         jaxpose.load(tmp_path / "model_old.safetensors")
 
 
+def test_a_pickled_file_follows_the_config_beside_it(tmp_path):
+    vitpose(tmp_path)
+    expected = read_pretrained(tmp_path).pose_model()
+    tensors = safetensors.numpy.load_file(tmp_path / "model.safetensors")
+    torch.save(
+        {name: torch.tensor(x) for name, x in tensors.items()}, tmp_path / "pytorch_model.bin"
+    )
+    (tmp_path / "model.safetensors").unlink()
+    for source in (tmp_path, tmp_path / "pytorch_model.bin"):
+        assert read_pretrained(source).pose_model().card == expected.card
+
+
 def test_bfloat16_files_are_read(tmp_path):
     reference = vitpose(tmp_path / "full").bfloat16()
     reference.save_pretrained(tmp_path / "half")

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import pytest
 
+from jaxpose.cli.config import load_config
+from jaxpose.cli.recipe import Recipe
 from jaxpose.errors import UserError
 from jaxpose.inference.loading import read_pretrained, read_weights
 from jaxpose.keypoints.skeleton import COCO, MPII
@@ -155,6 +157,27 @@ def test_the_size_and_codec_come_from_the_config_or_the_name(tmp_path, file, met
     card = read_weights(tmp_path / file).card
     assert (card.model.input_size, card.codec_name) == (size, codec)
     assert card.preprocessing.unbiased == (codec == "udp")
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "message"),
+    [
+        ("higherhrnet", "image_size=640, use_udp=True", "trained with udp"),
+        ("resnet", "target_type='CombinedTarget'", "tags or offsets"),
+    ],
+)
+def test_a_model_that_would_be_decoded_wrongly_is_refused(tmp_path, name, config, message):
+    torch.save({"state_dict": mmpose_state(name), "meta": {"config": config}}, tmp_path / "a.pth")
+    with pytest.raises(UserError, match=message):
+        read_weights(tmp_path / "a.pth")
+
+
+@pytest.mark.parametrize(("flags", "heads"), [([], 6), (["--config.model.name=vitpose_s"], 12)])
+def test_a_named_size_settles_heads_that_the_file_cannot(tmp_path, flags, heads):
+    encoder = timm.models.VisionTransformer(32, embed_dim=384, depth=1)
+    torch.save(encoder.state_dict(), tmp_path / "vit.pth")
+    flags = [*flags, f"--config.model.pretrained={tmp_path}/vit.pth", "--config.model.depth=1"]
+    assert Recipe(load_config("mape_vit", flags)[0]).card(COCO).model.heads == heads
 
 
 def test_the_authors_own_simple_baseline_reads_blue_first(tmp_path):

@@ -33,6 +33,12 @@ def test_it_trains_and_scores_without_visible_images(root, tmp_path):
     assert scores["people_ir"] == 2
 
 
+def test_another_splits_images_never_stand_in(root):
+    (root / "test" / "images" / "1.jpg").unlink()
+    with pytest.raises(UserError, match="a folder with all of"):
+        Uch(root=root, splits=["test"])
+
+
 def test_two_candidates_are_refused(root):
     assert Uch.sources(root, "test")[1] == root / "test" / "images"
     (root / "test" / "labels.json").write_text("{}")

@@ -1,5 +1,6 @@
 """A config's model: the architecture that it names or that its checkpoint has, with its changes."""
 
+import logging
 import math
 from typing import Any
 
@@ -12,6 +13,8 @@ from jaxpose.weights.pretrained import Pretrained
 # Unless they are set, these follow the checkpoint or the name.
 _OPTIONAL = ("width", "stem_width", "stages", "depth", "heads", "patch", "decoder", "tilt")
 _IN_WEIGHTS = ("width", "stem_width", "stages", "depth", "heads")
+
+_log = logging.getLogger(__name__)
 
 
 def build_model(config: Any, joints: int, pretrained: Pretrained | None) -> PoseModel:
@@ -51,21 +54,19 @@ def build_model(config: Any, joints: int, pretrained: Pretrained | None) -> Pose
 def _following(
     pretrained: Pretrained, kind: type[PoseModel], asked: dict[str, Any], chosen: dict[str, Any]
 ) -> dict[str, Any]:
-    own, remedy = (
-        pretrained.architecture,
-        ("Choose a matching model.pretrained, or leave it empty to start from random weights."),
-    )
+    own = pretrained.architecture
+    remedy = "Choose a matching model.pretrained, or leave it empty to start from random weights."
     related = issubclass(kind, pretrained.kind) or issubclass(pretrained.kind, kind)
     if not related or ("heads" in own) != hasattr(kind, "heads"):
         raise UserError(
             f"{pretrained.source} is a {pretrained.kind.__name__}, and the model is a "
             f"{kind.__name__}. {remedy}"
         )
-    # A ViT's heads follow its checkpoint, not its size's name, and its depth may be cut.
-    fields = (
-        own | asked | ({"heads": own["heads"]} if "heads" in own.keys() - chosen.keys() else {})
-    )
-    free = {*pretrained.assumed}
+    fields, free = own | asked, {*pretrained.assumed}
+    if "heads" in free - asked.keys():
+        _log.info(f"{pretrained.source} is taken to have {own['heads']} heads: see model.heads.")
+    elif "heads" in own.keys() - free - chosen.keys():
+        fields["heads"] = own["heads"]  # ViT-S has half as many as the size S names
     if issubclass(kind, ViTPose) and fields["depth"] < own["depth"]:
         free.add("depth")
     for field in _IN_WEIGHTS:

@@ -1,6 +1,7 @@
 """`jaxpose eval`."""
 
 import argparse
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -72,6 +73,7 @@ def score_model(
         "split": name,
         "boxes": "no" if bottom_up else "detector" if boxes else "true",
         "step": step,
+        "fingerprint": _fingerprint(builder.facts(name)["labels"], boxes),
     }
     scores |= {
         key: value for key, value in builder.facts(name).items() if key in ("translator", "masks")
@@ -90,6 +92,11 @@ def show(scores: dict[str, Any]) -> None:
     notes += [f"{scores['boxes']} boxes"] if "boxes" in scores else []
     notes += ["synthetic infrared"] if "translator" in scores else []
     print_table(", ".join(notes), *multimodal.table(scores))
+
+
+def _fingerprint(labels: str, boxes: Path | None) -> str:
+    """Scores can be compared only where this is the same."""
+    return hashlib.sha256(labels.encode() + (boxes.read_bytes() if boxes else b"")).hexdigest()[:8]
 
 
 def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -40,6 +40,8 @@ def read_pretrained(source: Source) -> Pretrained:
 
 def _open(source: Source) -> Weights | Pretrained:
     path = Path(source).expanduser()
+    if path.name == huggingface.PICKLED_NAME and path.with_name("config.json").exists():
+        return huggingface.open_folder(path.parent)
     if path.is_file() and not export.is_safetensors(path):
         return recognise(path, *read_pickled(path))
     file = path if path.is_file() else huggingface.locate(os.fspath(source)) / export.FILE_NAME
@@ -49,5 +51,5 @@ def _open(source: Source) -> Weights | Pretrained:
         return export.read_export(file)
     described = file.name == export.FILE_NAME and file.with_name("config.json").exists()
     if file.exists() and not described:
-        return recognise(file, export.read_tensors(file))
+        return recognise(file, export.read_tensors(file), {})
     return huggingface.open_folder(file.parent)

@@ -75,8 +75,8 @@ def _results(folder: Path) -> Iterator[Result]:
     model = ModelCard.from_json(run["card"]).model
     for path in paths:
         scores = read_json(path)
-        # Scores on different synthetic pictures do not belong in one table.
-        view = f" ({scores['translator']})" if "translator" in scores else ""
+        # Scores on other labels, boxes or synthetic pictures do not belong in one table.
+        marks = [scores[key] for key in ("translator", "fingerprint") if key in scores]
         described = (
             str(folder),
             _method(run["config"]),
@@ -85,7 +85,7 @@ def _results(folder: Path) -> Iterator[Result]:
             scores["step"],
         )
         yield {
-            "evaluation": path.parent.name + view,
+            "evaluation": ", ".join([path.parent.name, *marks]),
             **dict(zip(_DESCRIPTION, described, strict=True)),
             **{name: scores[name] for name in HEADLINES if scores.get(name) is not None},
             **{f"AP_v_{name}": scores[name].get("AP_v") for name in LIGHTING if name in scores},
@@ -93,15 +93,18 @@ def _results(folder: Path) -> Iterator[Result]:
 
 
 def _method(config: dict[str, Any]) -> str:
+    method = config["method"] + (
+        "" if config.get("infrared_labels", True) else ", no infrared labels"
+    )
     if config["method"] != "mape":
-        return config["method"]
+        return method
     msbn, mal = config["msbn"], config["mal"]
     ablations = [
         "" if msbn["enabled"] else "no MSBN",
         "all BatchNorms" if msbn["enabled"] and msbn.get("scope") == "all" else "",
         mal["direction"].replace("both", "") if mal["weight"] else "no MAL",
     ]
-    return ", ".join(["mape", *filter(None, ablations)])
+    return ", ".join([method, *filter(None, ablations)])
 
 
 def _columns(results: Sequence[Result]) -> list[str]:

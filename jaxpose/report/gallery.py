@@ -58,11 +58,13 @@ def _matches(scenes: Sequence[Scene], modality: str, skeleton: Skeleton) -> Iter
 
 def _picture(split: Split, match: _Match, modality: str) -> dict[str, Any]:
     frame = split.records[match.record][modality]
-    transform = _VIEW.transform(frame.people.boxes[match.person])
+    box, truth = frame.people.boxes[match.person], frame.people.keypoints[match.person]
+    labelled = truth[:, 2] > 0
+    # The worst people are often those whose labels lie outside their box.
+    shown = np.vstack([box[:2], box[:2] + box[2:], truth[labelled, :2]])
+    transform = _VIEW.transform(geometry.bounding_box(shown))
     crop = _VIEW.crop(frame.pixels(), transform, modality)
     canvas = np.ascontiguousarray(np.broadcast_to(255 * crop, (*crop.shape[:2], 3)), np.uint8)
-    truth = frame.people.keypoints[match.person]
-    labelled = truth[:, 2] > 0
     draw_truth(canvas, geometry.apply(transform, truth[labelled, :2]))
     if match.pose:
         draw_pose(

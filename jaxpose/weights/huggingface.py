@@ -13,9 +13,11 @@ from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.models.vitpose import ViTPose
 from jaxpose.weights.export import read_tensors
 from jaxpose.weights.names import convert
+from jaxpose.weights.pickled import read_pickled
 from jaxpose.weights.pretrained import Pretrained
 from jaxpose.weights.recognition import recognise, usual_skeleton
 
+PICKLED_NAME = "pytorch_model.bin"
 MODEL_TYPES = ("vit", "vit_mae", "dinov2", "vitpose")
 
 
@@ -40,7 +42,7 @@ def locate(source: str) -> Path:
 
 def open_folder(folder: Path) -> Pretrained:
     files = [*folder.glob("model.safetensors")] or sorted(folder.glob("model-*-of-*.safetensors"))
-    if not files:
+    if not files and not (folder / PICKLED_NAME).exists():
         raise UserError(f"{folder} holds no model.safetensors. Give any other file by its name.")
     config = read_json(folder / "config.json")
     kind, from_timm = config.get("model_type"), config.get("pretrained_cfg")
@@ -50,9 +52,10 @@ def open_folder(folder: Path) -> Pretrained:
             "ResNet, HRNet and ViT."
         )
     tensors = {name: x for file in files for name, x in read_tensors(file).items()}
+    tensors = tensors or read_pickled(folder / PICKLED_NAME)[0]
     if from_timm:
         normalization = {name: tuple(from_timm[name]) for name in ("mean", "std")}
-        return dataclasses.replace(recognise(folder, tensors), normalization=normalization)
+        return dataclasses.replace(recognise(folder, tensors, {}), normalization=normalization)
     posed = kind == "vitpose"
     encoder = config["backbone_config"] if posed else config
     architecture = _encoder_fields(folder, encoder, kind == "dinov2")

@@ -19,14 +19,12 @@ from jaxpose.weights.names import Tensors, convert
 from jaxpose.weights.pretrained import Pretrained
 
 _HEADS = {size["width"]: size["heads"] for size in SIZES.values()}
-# How MMPose's configs, old and new, and the publishers' file names spell each codec.
-_CODECS = {
-    "udp": (r"UDPHeatmap|use_udp=True", r"udp"),
-    "dark": (r"unbiased(_encoding)?=True", r"dark"),
-}
+# How MMPose's configs, old and new, spell each codec, and heads that give more than heatmaps.
+_CODECS = {"udp": r"UDPHeatmap|use_udp=True", "dark": r"unbiased(_encoding)?=True"}
+_OTHER_HEADS = r"AESimpleHead|AssociativeEmbeddingHead|CombinedTarget|heatmap_type='combined'"
 
 
-def recognise(source: Path, tensors: Tensors, meta: dict[str, Any] | None = None) -> Pretrained:
+def recognise(source: Path, tensors: Tensors, meta: dict[str, Any]) -> Pretrained:
     """`meta` is what MMPose stores beside the tensors."""
     found = convert(tensors)
     try:
@@ -37,7 +35,15 @@ def recognise(source: Path, tensors: Tensors, meta: dict[str, Any] | None = None
             f"bottlenecks. Its tensors start with {[*tensors][:3]}."
         ) from error
     output = found.get("params/decoder/output/bias")
-    skeleton = None if output is None else _skeleton(len(output), meta or {})
+    skeleton = None if output is None else _skeleton(len(output), meta)
+    config = re.sub(r"\s", "", str(meta.get("cfg") or meta.get("config") or ""))
+    # With tags or offsets, COCO's joints take two or three maps each.
+    unnamed = skeleton and len(skeleton) in (34, 51) and skeleton == usual_skeleton(len(skeleton))
+    if not kind.bottom_up and (unnamed or re.search(_OTHER_HEADS, config, re.IGNORECASE)):
+        raise UserError(
+            f"{source} has a head that also gives tags or offsets. "
+            "jaxpose reads plain heatmap heads, and HigherHRNet's."
+        )
     facts: dict[str, Any] = {}
     if kind is ViTPose:
         facts["input_size"] = _size_of_positions(source, found, fields["patch"])
@@ -49,7 +55,7 @@ def recognise(source: Path, tensors: Tensors, meta: dict[str, Any] | None = None
         if not skeleton and fields["width"] == SIZES["S"]["width"]:
             fields["heads"] //= 2
     else:
-        facts = _protocol(source, meta or {}, kind, skeleton)
+        facts = _protocol(source, config, kind, skeleton)
     if issubclass(kind, HRNet):
         # An ImageNet model also fuses the coarse branches at the very end.
         coarse = re.compile(rf"/stage_4_{fields['stages'][-1] - 1}_fuse_[1-3]")
@@ -116,27 +122,25 @@ def _size_of_positions(source: Path, found: Variables, patch: int) -> tuple[int,
 
 
 def _protocol(
-    source: Path, meta: dict[str, Any], kind: type[PoseModel], skeleton: Skeleton | None
+    source: Path, config: str, kind: type[PoseModel], skeleton: Skeleton | None
 ) -> dict[str, Any]:
     """A convolutional model's weights show neither its input size nor its codec."""
-    config = re.sub(r"\s", "", str(meta.get("cfg") or meta.get("config") or ""))
-    size = (256, 256) if skeleton == MPII else kind.input_size
-    in_config = re.search(r"(?:input|image)_size=[(\[](\d+),(\d+)", config)
-    in_name = re.search(r"(?<!\d)(\d{3})x(\d{3})(?!\d)", source.name)
-    if in_config:
-        size = int(in_config[2]), int(in_config[1])
-    elif in_name:
-        size = int(in_name[1]), int(in_name[2])
-    elif side := kind.bottom_up and re.search(r"_(512|640)\b", source.name):
-        size, in_name = (int(side[1]),) * 2, side
+    if match := re.search(r"(?:input|image)_size=[(\[]?(\d+)(?:,(\d+))?", config):
+        size = int(match[2] or match[1]), int(match[1])
+    elif match := re.search(r"(?<!\d)(\d{3})x(\d{3})(?!\d)", source.name):
+        size = int(match[1]), int(match[2])
+    elif match := kind.bottom_up and re.search(r"_(512|640)\b", source.name):
+        size = int(match[1]), int(match[1])
+    else:
+        size = (256, 256) if skeleton == MPII else kind.input_size
     words = re.findall(r"[a-z]+", source.name.lower())
     stated = [
         codec
-        for codec, (spelling, word) in _CODECS.items()
-        if (re.search(spelling, config) if in_config else word in words)
+        for codec, spelling in _CODECS.items()
+        if (re.search(spelling, config) if config else codec in words)
     ]
     if kind.bottom_up and stated:
         raise UserError(f"{source} was trained with {stated[0]}, which bottom-up models here lack.")
-    assumed = [] if in_config or in_name else ["input size"]
-    assumed += [] if in_config or stated or kind.bottom_up else ["codec"]
+    assumed = [] if match else ["input size"]
+    assumed += [] if config or stated or kind.bottom_up else ["codec"]
     return {"input_size": size, "codec_name": [*stated, "msra"][0], "assumed": tuple(assumed)}
