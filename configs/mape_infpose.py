@@ -10,7 +10,13 @@ from ml_collections import ConfigDict
 from jaxpose.cli.variants import BOTTOM_UP, CONVOLUTIONAL, SMALL, combine
 
 BASE = {"model": {"name": "infpose_reconstruction", "pretrained": ""}}
-VARIANTS = {"small": [SMALL, {"crop": {"size": (128, 128)}, "model": {"width": 16}}]}
+NARROW = {
+    "steps": 1000,
+    "crop": {"size": (128, 128)},
+    "model": {"width": 16},
+    "optimizer": {"learning_rate": 0.015},
+}
+VARIANTS = {"small": [SMALL, NARROW]}
 
 
 def get_config(variant: str = "") -> ConfigDict:
