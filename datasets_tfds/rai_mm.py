@@ -4,7 +4,7 @@ from pathlib import Path
 
 from datasets_tfds.builder import PoseBuilder
 from jaxpose.errors import UserError
-from jaxpose.formats.coco import read_coco
+from jaxpose.formats.coco import id_key, read_coco
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import COCO
 from jaxpose.modalities import INFRARED, VISIBLE
@@ -40,7 +40,7 @@ class RaiMm(PoseBuilder):
         for modality, (labels, images) in _FILES.items():
             # The files' categories list the joints as if each were a class of object.
             for frame in read_coco(root / labels, root / images, COCO)[1]:
-                records.setdefault(str(frame.image_id), {})[modality] = frame
+                records.setdefault(id_key(frame.image_id), {})[modality] = frame
         if single := [name for name, record in records.items() if len(record) < len(_FILES)]:
             raise UserError(
                 f"{root}: the image ids {single[:5]} stand in only one of the two label files. "

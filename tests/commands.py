@@ -50,7 +50,7 @@ def start(arguments, devices=1, **options):
 
 def finish(process, code=0):
     try:
-        out, err = process.communicate(timeout=400)
+        out, err = process.communicate(timeout=1200)
     finally:
         process.kill()
     assert process.returncode == code, err

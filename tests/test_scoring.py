@@ -94,3 +94,11 @@ def test_noisy_results_on_real_coco_equal_plain_pycocotools(score, real_data):
     assert 20 < scores["AP_v"] < 80
     found = [scores[f"{name}_v"] for name in ("AP", "AP50", "AP75", "AR")]
     assert found == pytest.approx(100 * reference.stats[[0, 1, 2, 5]], abs=1e-6)
+
+
+def test_ids_that_became_floats_still_match(coco_root, tmp_path, capsys):
+    truth = truth_as_results(coco_root / "annotations" / "person_keypoints_val2017.json")
+    path = tmp_path / "results.json"
+    path.write_text(json.dumps([x | {"image_id": float(x["image_id"])} for x in truth]))
+    main(["eval", "--dataset=coco_mm", f"--root={coco_root}", f"--predictions={path}", "--json"])
+    assert json.loads(capsys.readouterr().out)["AP_v"] == 100

@@ -22,7 +22,7 @@ def read_coco(
     """Reads the labels and no image. A given `skeleton` overrides the file's categories."""
     document = read_json(path)
     with naming(path, "the top level"):
-        by_image: dict[str, list[Any]] = {str(image["id"]): [] for image in document["images"]}
+        by_image: dict[str, list[Any]] = {id_key(image["id"]): [] for image in document["images"]}
         if len(by_image) != len(document["images"]):
             raise ValueError("two images share one id")
         annotations = list(document["annotations"])
@@ -32,9 +32,9 @@ def read_coco(
 
     for index, annotation in enumerate(annotations):
         with naming(path, f"annotation {index}"):
-            if str(annotation.get("category_id")) in other_things:
+            if id_key(annotation.get("category_id")) in other_things:
                 continue
-            if (image_id := str(annotation["image_id"])) not in by_image:
+            if (image_id := id_key(annotation["image_id"])) not in by_image:
                 raise ValueError(f"the image id {image_id} is not under `images`")
             by_image[image_id].append(_person(annotation, index, len(skeleton)))
 
@@ -49,7 +49,7 @@ def read_coco(
                     file_name=file_name,
                     path=images / file_name,
                     size=(int(image["height"]), int(image["width"])) if stated else None,
-                    people=_people(by_image[str(image["id"])], len(skeleton)),
+                    people=_people(by_image[id_key(image["id"])], len(skeleton)),
                 )
             )
     _check_labels(path, frames)
@@ -68,6 +68,11 @@ def naming(path: Path, place: str, format_name: str = "COCO") -> Generator[None]
     except (AttributeError, IndexError, TypeError, ValueError, UserError) as error:
         cause = str(error).removesuffix(".")
         raise UserError(f"{path}: {place} is not in {format_name}'s format: {cause}.") from error
+
+
+def id_key(value: Any) -> str:
+    """7, 7.0 and "7" are one id: ids that have passed through an array come back as floats."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def numbers(values: Any, count: int, field: str) -> np.ndarray:
@@ -99,7 +104,7 @@ def _skeleton(categories: list[Any]) -> tuple[Skeleton, set[str]]:
     skeleton = Skeleton.from_names(
         posed[0]["keypoints"], [(a - first, b - first) for a, b in limbs]
     )
-    return skeleton, {str(c["id"]) for c in categories} - {str(posed[0]["id"])}
+    return skeleton, {id_key(c["id"]) for c in categories} - {id_key(posed[0]["id"])}
 
 
 def _person(annotation: dict[str, Any], index: int, joints: int) -> tuple[Any, ...]:

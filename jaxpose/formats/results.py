@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpose.errors import UserError
-from jaxpose.formats.coco import box, naming, numbers
+from jaxpose.formats.coco import box, id_key, naming, numbers
 from jaxpose.formats.files import read_json
 from jaxpose.formats.record import Frame, Id, Record
 
@@ -66,8 +66,8 @@ def format_poses(poses: Iterable[Pose]) -> str:
 
 
 def _score(value: Any) -> float:
-    (score,) = numbers(value, 1, "score")
-    return float(value) if isinstance(value, float) else float(score)
+    numbers(value, 1, "score")
+    return np.array(value, np.float64).item()  # in full, as rounding would make ties
 
 
 def _frame(record: Record, modality: str) -> Frame:
@@ -82,10 +82,10 @@ def _entries(path: Path, records: Sequence[Record]) -> Iterator[tuple[str, Any, 
         raise UserError(
             f"{path} is not a COCO results file, which is a list of entries with an `image_id`."
         )
-    by_id = {str(frame.image_id): record for record in records for frame in record.values()}
+    by_id = {id_key(frame.image_id): record for record in records for frame in record.values()}
     for index, entry in enumerate(entries):
         with naming(path, f"entry {index}"):
-            image_id = str(entry["image_id"])
+            image_id = id_key(entry["image_id"])
         if image_id not in by_id:
             raise UserError(
                 f"{path}: entry {index} is for the image {image_id}, which this split lacks. "
