@@ -16,18 +16,22 @@ from contestants import LEARNING_RATE, Job, Run
 from contestants.pytorch_models import build
 
 
+@torch.no_grad()
 def write_weights(job: Job, folder: Path) -> None:
-    """Random ones, which jaxpose imports, with BatchNorm's statistics settled on the batch."""
+    """Random ones, which jaxpose imports.
+
+    They are scaled so that the input reaches the output, and roundings do not grow with depth.
+    """
     torch.manual_seed(0)
     model = build(job)
     for layer in model.modules():
-        if isinstance(layer, nn.BatchNorm2d):
-            layer.momentum = 1
-            # As in a trained network. At 1, a deep one is so chaotic that roundings take over.
-            nn.init.constant_(layer.weight, 0.3)
-            nn.init.constant_(layer.bias, 0.1)
-    with torch.no_grad():
-        model(torch.from_numpy(np.load(folder / "batch.npz")["images"][:2]).permute(0, 3, 1, 2))
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            nn.init.kaiming_normal_(layer.weight)
+        elif isinstance(layer, nn.BatchNorm2d):
+            nn.init.constant_(layer.weight, 0.4)
+    # Or some joint's map would cancel to nearly nothing but roundings.
+    model.final_layer.weight.abs_()
+    model.final_layer.bias.zero_()
     safetensors.torch.save_file(model.state_dict(), folder / "weights.safetensors")
 
 
