@@ -145,7 +145,10 @@ def test_infrared_labels_can_be_left_out():
     assert (found["images/visible"].any(), found["images/infrared"].any()) == (True, False)
 
 
-@pytest.mark.parametrize("method", ["dann", "advent", "advmix", "lupi"])
+@pytest.mark.parametrize(
+    "method",
+    ["advent", "advmix", *(pytest.param(x, marks=pytest.mark.slow) for x in ("dann", "lupi"))],
+)
 def test_a_resumed_run_equals_an_unbroken_one(method, coco_root, tmp_path):
     changes = {
         "method": method,

@@ -18,20 +18,19 @@ from contestants.pytorch_models import build
 
 @torch.no_grad()
 def write_weights(job: Job, folder: Path) -> None:
-    """Random ones, which jaxpose imports.
-
-    They are scaled so that the input reaches the output, and roundings do not grow with depth.
-    """
+    """Random ones, which jaxpose imports, scaled so that roundings do not grow with depth."""
     torch.manual_seed(0)
     model = build(job)
     for layer in model.modules():
-        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
-            nn.init.kaiming_normal_(layer.weight)
-        elif isinstance(layer, nn.BatchNorm2d):
-            nn.init.constant_(layer.weight, 0.4)
-    # Or some joint's map would cancel to nearly nothing but roundings.
-    model.final_layer.weight.abs_()
-    model.final_layer.bias.zero_()
+        if isinstance(layer, nn.BatchNorm2d):
+            nn.init.constant_(layer.weight, 0.3 if job.train else 0.4)
+            nn.init.constant_(layer.bias, 0.1 if job.train else 0)
+        elif isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and not job.train:
+            nn.init.kaiming_normal_(layer.weight)  # or the signal would fade
+    if not job.train:
+        # Or some joint's map would cancel to nearly nothing but roundings.
+        model.final_layer.weight.abs_()
+        model.final_layer.bias.zero_()
     safetensors.torch.save_file(model.state_dict(), folder / "weights.safetensors")
 
 
