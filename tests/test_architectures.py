@@ -21,7 +21,8 @@ from jaxpose.weights.pretrained import Pretrained
 from tests import tiny
 from tests.commands import REPOSITORY
 
-FAMILIES = ["resnet", "hrnet", "hrformer", "higherhrnet", "infpose", "fepose"]
+FAMILIES = ["resnet", "hrnet", "infpose", "fepose"]
+FAMILIES += [pytest.param(x, marks=pytest.mark.slow) for x in ("hrformer", "higherhrnet")]
 
 
 def small_card(family, *flags):
@@ -104,6 +105,7 @@ def test_every_config_in_the_manual_loads():
         Recipe(load_config(name, flags.split())[0])
 
 
+@pytest.mark.slow
 def test_the_manuals_new_backbone(tmp_path):
     text = (REPOSITORY / "docs" / "models.md").read_text()
     file, line = re.findall(r"```python\n(.*?)```", text, re.S)

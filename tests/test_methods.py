@@ -147,7 +147,7 @@ def test_infrared_labels_can_be_left_out():
 
 @pytest.mark.parametrize(
     "method",
-    ["advent", "advmix", *(pytest.param(x, marks=pytest.mark.slow) for x in ("dann", "lupi"))],
+    ["advent", *(pytest.param(x, marks=pytest.mark.slow) for x in ("dann", "advmix", "lupi"))],
 )
 def test_a_resumed_run_equals_an_unbroken_one(method, coco_root, tmp_path):
     changes = {

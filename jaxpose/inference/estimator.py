@@ -62,7 +62,15 @@ class Estimator(abc.ABC):
         self._model = self.card.model.clone(dtype=dtype)
         replicated, self._split = shardings(jax.local_devices())
         self._variables = jax.device_put(rounded(weights.variables, dtype), replicated)
-        self._compiled = compile_tuned(self._predict, self._model)
+        # Each device runs one and the same program, so their number changes no rounding.
+        per_device = jax.shard_map(
+            self._predict,
+            mesh=self._split.mesh,
+            in_specs=(replicated.spec, self._split.spec, self._split.spec),
+            out_specs=self._split.spec,
+            check_vma=False,
+        )
+        self._compiled = compile_tuned(per_device, self._model)
 
     def __call__(
         self,
