@@ -17,7 +17,7 @@ import tensorflow_datasets as tfds
 from datasets_tfds.features import features, to_example, to_record
 from jaxpose.data.sampling import list_people
 from jaxpose.errors import UserError
-from jaxpose.formats.files import read_bytes
+from jaxpose.formats.files import read_bytes, stamp
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.modalities import MODALITIES
@@ -96,6 +96,11 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         return {}
 
     @classmethod
+    def matlab_truth(cls, root: Path | None, split: str) -> Split:
+        """The split as a `.mat` file of predictions knows it."""
+        raise UserError("A .mat file of predictions is scored on mpii_mm's validation split.")
+
+    @classmethod
     def checked_root(cls, root: str | Path | None) -> Path | None:
         if not root:
             if cls.NEEDS_ROOT:
@@ -170,15 +175,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
                 else [path]
             )
             for file in sorted(file for file in files if file.exists()):
-                # The change time too, as tools that copy files often keep the modification time.
-                status = file.stat()
-                stamp = (
-                    file.relative_to(path),
-                    status.st_size,
-                    status.st_mtime_ns,
-                    status.st_ctime_ns,
-                )
-                digest.update(repr(stamp).encode())
+                digest.update(repr((file.relative_to(path), *stamp(file))).encode())
         return f"{'-'.join(self.splits)}-{digest.hexdigest()[:16]}"
 
     def _shard_iterators_per_split(

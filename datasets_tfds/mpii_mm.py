@@ -1,6 +1,7 @@
 """MPII-MM: MPII's people, with an infrared-style view made of each photograph."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from datasets_tfds.translated import TranslatedBuilder
 from jaxpose.errors import UserError
 from jaxpose.formats import mpii
-from jaxpose.formats.files import read_json
+from jaxpose.formats.files import read_json, stamp
 from jaxpose.formats.record import Frame, Split
 from jaxpose.keypoints.skeleton import MPII
 from jaxpose.modalities import MODALITIES
@@ -45,8 +46,10 @@ class MpiiMm(TranslatedBuilder):
         return _paired(labels[split][1])
 
     @classmethod
-    def truth(cls, root: Path) -> Split:
-        """The validation split as MATLAB predictions know it: a record for each person."""
+    def matlab_truth(cls, root: Path | None, split: str) -> Split:
+        """A record for each person."""
+        if not root or split != "validation":
+            return super().matlab_truth(root, split)
         people = mpii.read_truth(cls._truth_file(root))
         return _paired(
             [Frame(image_id=i, file_name=f"person {i}", people=x) for i, x in enumerate(people)]
@@ -62,6 +65,12 @@ class MpiiMm(TranslatedBuilder):
 
     @classmethod
     def _labels(cls, root: Path) -> dict[str, tuple[Path, list[Frame]]]:
+        files = _files(root, ".json") + _files(root, ".mat")
+        return cls._parsed(root, tuple(map(stamp, files)))
+
+    @classmethod
+    @functools.lru_cache(1)  # each split asks several times
+    def _parsed(cls, root: Path, _stamps: tuple[Any, ...]) -> dict[str, tuple[Path, list[Frame]]]:
         """The validation list is the one whose people are all in the truth; training's has none."""
         heads = {
             _identity(person.keypoints[0]): person.head_sizes

@@ -65,6 +65,30 @@ def test_conv(dtype, size, stride, padding, outputs):
     assert_same(lambda x, w: spatial.conv(x, w, stride, padding, dtype), reference, shapes, dtype)
 
 
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "inputs", "outputs"),
+    [
+        (3, 1, 1, 32, 33),
+        (3, 1, 0, 33, 32),
+        (4, 1, 1, 32, 32),
+        (7, 1, 3, 3, 5),
+        (9, 1, 0, 5, 1),
+        (3, 1, 1, 3, 4),
+        (7, 2, 3, 3, 4),
+    ],
+)
+def test_larger_convs_in_float32(size, stride, padding, inputs, outputs):
+    """They are Winograd's, or XLA's own with the gradients written out."""
+    assert_same(
+        lambda x, w: spatial.conv(x, w, stride, padding, jnp.float32),
+        lambda x, w: lax.conv_general_dilated(
+            x, w, (stride,) * 2, [(padding,) * 2] * 2, dimension_numbers=NHWC
+        ),
+        [(2, 13, 10, inputs), (size, size, inputs, outputs)],
+        jnp.float32,
+    )
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_depthwise_conv(dtype, stride):
     def reference(x, w):
@@ -89,14 +113,15 @@ def test_max_pool():
     np.testing.assert_array_equal(ours(jnp.ones((1, 6, 5, 1))), theirs(jnp.ones((1, 6, 5, 1))))
 
 
-def test_transposed_conv(dtype):
+@pytest.mark.parametrize("size", [(4, 3), (41, 19)])
+def test_transposed_conv(dtype, size):
     def reference(x, w):
         return lax.conv_transpose(
             x, w, (2, 2), [(2, 2)] * 2, dimension_numbers=NHWC, transpose_kernel=True
         )
 
     assert_same(
-        lambda x, w: spatial.conv_up(x, w, dtype), reference, [(2, 4, 3, 5), (4, 4, 6, 5)], dtype
+        lambda x, w: spatial.conv_up(x, w, dtype), reference, [(2, *size, 5), (4, 4, 6, 5)], dtype
     )
 
 

@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from datasets_tfds import MpiiMm, PoseBuilder
+from datasets_tfds import PoseBuilder
 from jaxpose.cli import datasets
 from jaxpose.cli.console import console, print_table, progress_bar
 from jaxpose.cli.hosts import join_hosts
@@ -136,12 +136,10 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
         datasets.split_of(kind, arguments.root, arguments.split),
         kind.checked_root(arguments.root),
     )
-    if not any(path.suffix.lower() == ".mat" for path in arguments.predictions):
-        split, read = kind.read(root, name), read_poses
-    elif kind is MpiiMm and root and name == "validation":
-        split, read = MpiiMm.truth(root), mpii.read_predictions
+    if any(path.suffix.lower() == ".mat" for path in arguments.predictions):
+        split, read = kind.matlab_truth(root, name), mpii.read_predictions
     else:
-        raise UserError("A .mat file of predictions is scored on mpii_mm's validation split.")
+        split, read = kind.read(root, name), read_poses
 
     poses, scored = [], set()
     for path, modality in zip(arguments.predictions, named, strict=True):

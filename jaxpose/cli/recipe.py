@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from jaxpose.cli.architecture import build_model
 from jaxpose.data.augmentation import Augmentation
 from jaxpose.data.pipeline import Batches, Examples
-from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.data.sampling import balanced
 from jaxpose.data.scenes import SceneExamples
 from jaxpose.errors import UserError
@@ -133,22 +132,20 @@ class Recipe:
         taught = pretrained and pretrained.skeleton and (pretrained.codec_name, pretrained.softmax)
         if config.method == "advmix" and taught != (codec_name, softmax):
             raise UserError(_NEEDS_TEACHER)
-        return ModelCard(
-            model=model,
+        cropping = {
+            "padding": config.crop.padding,
+            "stretch": config.crop.stretch,
+            "antialias": config.crop.antialias,
+            "windowed": MODALITIES if config.crop.window_visible else (INFRARED,),
+        }
+        return ModelCard.fitted(
+            model,
+            codec_name,
+            cropping | (pretrained.normalization if pretrained else {}),
             skeleton=skeleton,
-            preprocessing=Preprocessing(
-                input_size=config.crop.size,
-                padding=1.0 if model.bottom_up else config.crop.padding,
-                stretch=config.crop.stretch,
-                antialias=config.crop.antialias,
-                unbiased=CODECS[codec_name].unbiased,
-                windowed=MODALITIES if config.crop.window_visible else (INFRARED,),
-                **pretrained.normalization if pretrained else {},
-            ),
             modalities=self.views,
             sigma=config.sigma,
             softmax=softmax,
-            codec_name=codec_name,
         )
 
     def initial_variables(self, card: ModelCard) -> Variables:

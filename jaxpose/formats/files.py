@@ -22,6 +22,12 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}. Save or fetch it again.") from error
 
 
+def stamp(path: Path) -> tuple[int, int, int]:
+    """It changes when the file does. Tools that copy files often keep the modification time."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Whatever interrupts this, `path` holds the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 
+from jaxpose.models import ops
 from jaxpose.models.layers import Conv
 from jaxpose.models.msbn import Context
 
@@ -34,7 +35,7 @@ class BasicBlock(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, context: Context) -> jax.Array:
         y = nn.relu(ConvNorm(x.shape[-1], 3, name="first")(x, context))
-        return nn.relu(x + ConvNorm(x.shape[-1], 3, name="second")(y, context))
+        return ops.stored(nn.relu(x + ConvNorm(x.shape[-1], 3, name="second")(y, context)))
 
 
 class Bottleneck(nn.Module):
@@ -50,7 +51,7 @@ class Bottleneck(nn.Module):
         y = ConvNorm(4 * self.width, 1, name="expand")(y, context)
         if x.shape != y.shape:
             x = ConvNorm(4 * self.width, 1, self.stride, name="shortcut")(x, context)
-        return nn.relu(x + y)
+        return ops.stored(nn.relu(x + y))
 
 
 def early_stage(

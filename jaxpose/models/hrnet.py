@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from jaxpose.models import spatial
+from jaxpose.models import ops, spatial
 from jaxpose.models.base import Outputs, PoseModel
 from jaxpose.models.blocks import BasicBlock, ConvNorm, early_stage
 from jaxpose.models.heads import PointwiseDecoder
@@ -57,7 +57,7 @@ class HRNet(PoseModel):
                     x = self.halve(x, features, context, f"{name}_{to}_{level}_{step}")
                     x = x if last else nn.relu(x)
                 total += x
-        return nn.relu(total)
+        return ops.stored(nn.relu(total))
 
     # What HRFormer and HigherHRNet do differently.
 

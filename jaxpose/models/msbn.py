@@ -1,8 +1,11 @@
 """Modality-specific BatchNorm (MAPE, section 3.2)."""
 
+from functools import partial
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax.typing import DTypeLike
 
@@ -28,27 +31,45 @@ class ModalityBatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, shape)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_var = self.variable("batch_stats", "var", jnp.ones, shape)
-        if modality is None or self.modalities == 1:
-            modality = jnp.zeros(len(x), jnp.int32)
-        member = jax.nn.one_hot(modality, self.modalities)[:, :, None]  # [N, modalities, 1]
-        wide = x.astype(jnp.float32)
+        running = running_mean.value, running_var.value
+        y, running = _normalize(
+            x, modality, scale, bias, running, train, self.momentum, self.epsilon
+        )
+        if train and not self.is_initializing():
+            running_mean.value, running_var.value = running
+        return y
 
-        mean, var = running_mean.value, running_var.value
-        if train:
-            count = member.sum(0)
-            # An absent modality would divide by zero, and the NaN would reach the gradients.
-            weight = member / jnp.maximum(count, 1)
-            mean = (weight * wide.mean((1, 2))[:, None]).sum(0)
-            square = (weight * (wide * wide).mean((1, 2))[:, None]).sum(0)
-            var = jnp.maximum(square - mean * mean, 0)
-            if not self.is_initializing():
-                step = jnp.where(count > 0, 1 - self.momentum, 0)
-                running_mean.value += step * (mean - running_mean.value)
-                running_var.value += step * (var - running_var.value)
 
-        gain = scale * jax.lax.rsqrt(var + self.epsilon)
-        gain, shift = ((member * row).sum(1)[:, None, None] for row in (gain, bias - mean * gain))
-        return (wide * gain + shift).astype(x.dtype)
+@partial(jax.jit, static_argnums=(5, 6, 7))  # so that layers of one shape are traced once
+def _normalize(
+    x: jax.Array,
+    modality: jax.Array | None,
+    scale: jax.Array,
+    bias: jax.Array,
+    running: tuple[jax.Array, jax.Array],
+    train: bool,
+    momentum: float,
+    epsilon: float,
+) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+    """The output, and the running mean and variance after this batch."""
+    shared = modality is None or len(scale) == 1
+    # Where all examples share a row, they count as one.
+    member = jax.nn.one_hot(np.zeros(1, int) if shared else modality, len(scale))[:, :, None]
+    wide, axes = x.astype(jnp.float32), (0, 1, 2) if shared else (1, 2)
+    mean, var = running
+    if train:
+        count = member.sum(0)
+        # An absent modality would divide by zero, and the NaN would reach the gradients.
+        weight = member / jnp.maximum(count, 1)
+        mean, square = (
+            (weight * y.mean(axes).reshape(len(member), 1, -1)).sum(0) for y in (wide, wide * wide)
+        )
+        var = jnp.maximum(square - mean * mean, 0)
+        step = jnp.where(count > 0, 1 - momentum, 0)
+        running = running[0] + step * (mean - running[0]), running[1] + step * (var - running[1])
+    gain = scale * jax.lax.rsqrt(var + epsilon)
+    gain, shift = ((member * row).sum(1)[:, None, None] for row in (gain, bias - mean * gain))
+    return (wide * gain + shift).astype(x.dtype), running
 
 
 class Context(struct.PyTreeNode):

@@ -29,6 +29,11 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
+def stored(x: jax.Array) -> jax.Array:
+    """For a residual block's output, which on a CPU each later block would compute all over."""
+    return lax.optimization_barrier(x) if on_cpu() else x
+
+
 def dense(
     x: jax.Array, kernel: jax.Array, dtype: DTypeLike, bias: jax.Array | None = None
 ) -> jax.Array:
@@ -82,8 +87,8 @@ gelu.defvjp(lambda x: (gelu(x), x), _gelu_backward)
 
 def product(subscripts: str, a: jax.Array, b: jax.Array, narrow: bool = False) -> jax.Array:
     """In float32. A `narrow` result is stored in the operands' type, and widened as it is read."""
-    stored = a.dtype if narrow or onednn.value else jnp.float32
-    return jnp.einsum(subscripts, a, b, preferred_element_type=stored).astype(jnp.float32)
+    result = a.dtype if narrow or onednn.value else jnp.float32
+    return jnp.einsum(subscripts, a, b, preferred_element_type=result).astype(jnp.float32)
 
 
 def is_large(rows: int, columns: int) -> bool:

@@ -1,10 +1,12 @@
 """Convolutions, pooling and upsampling, tuned per platform as the arithmetic in `ops` is.
 
 XLA's own convolution gradients run on a CPU at as little as a hundredth of the rate of its matrix
-products. So there a convolution is patches times a matrix, or else one of oneDNN's.
+products. So there a convolution is Winograd's, a forward one of XLA's with its gradients written
+out, or patches times a matrix.
 """
 
 import itertools
+import math
 from functools import partial, reduce
 
 import flax.linen as nn
@@ -14,24 +16,34 @@ import numpy as np
 from jax import lax
 from jax.typing import DTypeLike
 
-from jaxpose.models import ops
+from jaxpose.models import ops, winograd
 from jaxpose.models.ops import Arrays
 
 _NHWC = ("NHWC", "HWIO", "NHWC")
 _NARROW = 64  # channels, up to which copying patches takes longer than multiplying them
+_FEW_PIXELS = 192
+_WINOGRAD_CHANNELS, _WINOGRAD_UP_PIXELS = 32, 1536  # from which its transforms are repaid
 
 
 def conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int, dtype: DTypeLike) -> jax.Array:
     """[N, H, W, I] with a square kernel [k, k, I, O], zero-padded equally on every side."""
     if not ops.on_cpu():
         return _native_conv(x, kernel, stride, padding, dtype)
-    if ops.onednn.value:
+    size, narrowest = len(kernel), min(kernel.shape[2:])
+    # With few pixels, the time goes on the kernel, which patches times a matrix read just once.
+    large_float32 = dtype == jnp.float32 and math.prod(x.shape[:3]) >= _FEW_PIXELS
+    if large_float32 and stride == 1 and padding < size:
+        if size in (3, 4) and narrowest >= _WINOGRAD_CHANNELS:
+            return winograd.conv(x.astype(dtype), kernel, padding)
+        if size in (7, 9) and narrowest <= 4:
+            return winograd.thin_conv(x.astype(dtype), kernel, padding)
+    if ops.onednn.value or (large_float32 and size != stride):
         x, kernel = x.astype(dtype), kernel.astype(dtype)
-        if (len(kernel), padding) == (1, 0):
+        if (size, padding) == (1, 0):
             x = x[:, ::stride, ::stride]
             return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:3], -1)
-        return _onednn_conv(x, kernel, stride, padding)
-    if (len(kernel), stride, padding) == (1, 1, 0):
+        return _direct_conv(x, kernel, stride, padding)
+    if (size, stride, padding) == (1, 1, 0):
         return ops.dense(x, kernel[0, 0], dtype)
     return _conv(x.astype(ops.CPU_DTYPE), kernel, stride, padding, dtype)
 
@@ -50,6 +62,8 @@ def depthwise_conv(
 def conv_up(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
     """The transposed convolution k4 s2 p1: [N, H, W, I] and [4, 4, O, I] give [N, 2H, 2W, O]."""
     if ops.on_cpu():
+        if dtype == jnp.float32 and math.prod(x.shape[:3]) >= _WINOGRAD_UP_PIXELS:
+            return winograd.conv_up(x.astype(dtype), kernel)
         return _conv_up(x.astype(ops.CPU_DTYPE), kernel, dtype)
     return lax.conv_transpose(
         x.astype(dtype),
@@ -193,17 +207,17 @@ _conv.defvjp(_conv_forward, _conv_backward)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
-def _onednn_conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
+def _direct_conv(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.Array:
     return _native_conv(x, kernel, stride, padding, x.dtype)
 
 
-def _onednn_conv_forward(
+def _direct_conv_forward(
     x: jax.Array, kernel: jax.Array, stride: int, padding: int
 ) -> tuple[jax.Array, Arrays]:
-    return _onednn_conv(x, kernel, stride, padding), (x, kernel)
+    return _direct_conv(x, kernel, stride, padding), (x, kernel)
 
 
-def _onednn_conv_backward(stride: int, padding: int, saved: Arrays, gradient: jax.Array) -> Arrays:
+def _direct_conv_backward(stride: int, padding: int, saved: Arrays, gradient: jax.Array) -> Arrays:
     # Or XLA would copy the patches during the forward pass, and hold them all.
     (x, kernel), gradient = lax.optimization_barrier((saved, gradient))
     size, _, inputs, outputs = kernel.shape
@@ -218,7 +232,7 @@ def _onednn_conv_backward(stride: int, padding: int, saved: Arrays, gradient: ja
     return by_input, (rows.T @ gradient.reshape(-1, outputs)).reshape(kernel.shape)
 
 
-_onednn_conv.defvjp(_onednn_conv_forward, _onednn_conv_backward)
+_direct_conv.defvjp(_direct_conv_forward, _direct_conv_backward)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))

@@ -65,4 +65,5 @@ def initialize(model: PoseModel, seed: int, given: Variables) -> Variables:
     def missing(key: jax.Array) -> Variables:
         return {name: value for name, value in _initial(model, key).items() if name not in given}
 
-    return missing(jax.random.key(seed)) | given
+    # Threefry, the default, takes ten times as long to compile for each shape of kernel.
+    return missing(jax.random.key(seed, impl="philox4x32")) | given

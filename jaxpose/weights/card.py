@@ -26,6 +26,19 @@ class ModelCard:
     softmax: bool = False
     codec_name: str = "udp"
 
+    @classmethod
+    def fitted(
+        cls, model: PoseModel, codec_name: str, cropping: Mapping[str, Any], **fields: Any
+    ) -> Self:
+        """`cropping` holds the fields of `Preprocessing` that the model and codec leave open."""
+        settled: dict[str, Any] = {
+            "input_size": model.input_size,
+            "unbiased": CODECS[codec_name].unbiased,
+        }
+        settled |= {"padding": 1.0} if model.bottom_up else {}
+        preprocessing = Preprocessing(**{**cropping, **settled})
+        return cls(model=model, preprocessing=preprocessing, codec_name=codec_name, **fields)
+
     @property
     def codec(self) -> Codec:
         return CODECS[self.codec_name](

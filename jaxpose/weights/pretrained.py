@@ -9,9 +9,7 @@ from typing import Any, Self
 import cv2
 import numpy as np
 
-from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.errors import UserError
-from jaxpose.keypoints.codecs import CODECS
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.modalities import VISIBLE
 from jaxpose.models.base import PoseModel
@@ -76,19 +74,13 @@ class Pretrained:
                 f"at {'x'.join(map(str, self.input_size))} with the {self.codec_name} codec. To "
                 "change that, put a size such as 384x288, and udp or dark, in the file's name."
             )
-        preprocessing = Preprocessing(
-            input_size=self.input_size,
-            padding=1.0 if model.bottom_up else Preprocessing.padding,
-            unbiased=CODECS[self.codec_name].unbiased,
-            **self.normalization,
-        )
-        card = ModelCard(
-            model=model,
+        card = ModelCard.fitted(
+            model,
+            self.codec_name,
+            self.normalization,
             skeleton=self.skeleton,
-            preprocessing=preprocessing,
             modalities=(VISIBLE,),
             sigma=3.0 if self.input_size[0] == 384 else 2.0,  # as in every published config
-            codec_name=self.codec_name,
         )
         return Weights(card, variables)
 
