@@ -28,7 +28,15 @@ PAPER: dict[str, Any] = {
     "sigma": 2.0,
     "codec": "udp",  # or msra, or dark
     "infrared_labels": True,
-    "data": {"name": "coco_mm", "root": "", "translator": "heat", "balance": False, "workers": -1},
+    "data": {
+        "name": "coco_mm",
+        "root": "",
+        "translator": "heat",
+        "masks": "auto",
+        "validation_masks": "auto",
+        "balance": False,
+        "workers": -1,
+    },
     "crop": {
         "size": (256, 192),
         "padding": 1.25,

@@ -5,12 +5,14 @@ import dataclasses
 import hashlib
 import itertools
 import os
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 
@@ -21,6 +23,8 @@ from jaxpose.formats.files import read_bytes, stamp
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.modalities import MODALITIES
+
+type Completer = Callable[[Record], Record]
 
 RECORDS_PER_SHARD = 512
 _SPLIT_ALIASES = {"val": "validation", "valid": "validation"}
@@ -79,21 +83,14 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         """The root to build from."""
         return self.root
 
-    def complete(self, record: Record) -> Record:
-        """The record with its images read and checked."""
-        loaded = {
-            modality: dataclasses.replace(frame, image=read_bytes(frame.path))
-            if frame.path
-            else frame
-            for modality, frame in record.items()
-        }
-        for frame in loaded.values():
-            frame.pixels()
-        return loaded
+    def completer(
+        self, root: Path | None, name: str, split: Split
+    ) -> tuple[Completer, dict[str, Any]]:
+        """What reads and checks a record's images, and facts to keep beside the split.
 
-    def describe(self, split: Split) -> dict[str, Any]:
-        """Facts to keep beside a split's records."""
-        return {}
+        It travels to Beam's workers, so it must not refer to the builder.
+        """
+        return _with_images, {}
 
     @classmethod
     def matlab_truth(cls, root: Path | None, split: str) -> Split:
@@ -136,10 +133,21 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
 
     def download_and_prepare(self, **kwargs: Any) -> None:
         config = kwargs.pop("download_config", None) or tfds.download.DownloadConfig()
+        if config.beam_options and not config.beam_runner:  # which TFDS would build without Beam
+            runner = config.beam_options.get_all_options()["runner"] or "DirectRunner"
+            config = config.replace(beam_runner=runner)
+        self._on_beam, folder = bool(config.beam_runner), Path(self.data_dir)
+        if not self.is_prepared():
+            # Runs and hosts that share a cache wait for one build, instead of each making its own.
+            with filelock.FileLock(folder.parent.with_name(f"{folder.parent.name}.lock")):
+                for killed in folder.parent.glob("incomplete.*"):
+                    shutil.rmtree(killed)
+                self._build(download_config=config.replace(try_download_gcs=False), **kwargs)
+        self.info.read_from_directory(folder)
+
+    def _build(self, **kwargs: Any) -> None:
         try:
-            super().download_and_prepare(
-                download_config=config.replace(try_download_gcs=False), **kwargs
-            )
+            super().download_and_prepare(**kwargs)
         except RuntimeError as error:  # ArrayRecord's form of an OSError
             if "() failed" not in str(error):
                 raise
@@ -185,24 +193,38 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         splits = {name: _worth_storing(self.read(root, name), name) for name in self.splits}
         total, counter = sum(len(split.records) for split in splits.values()), itertools.count(1)
 
-        def shard(records: Sequence[Record]) -> Iterator[tuple[int, dict[str, Any]]]:
-            threads = os.process_cpu_count() or 1
-            with ThreadPoolExecutor(threads) as pool:
-                for key, record in enumerate(
-                    pool.map(self.complete, records, buffersize=4 * threads)
-                ):
-                    self.progress(next(counter), total)
-                    yield key, to_example(record)
+        def count() -> None:
+            self.progress(next(counter), total)
 
         metadata: Any = self.info.metadata
+        shards, report = {}, None if self._on_beam else count
         for name, split in splits.items():
-            metadata[name] = _facts(split) | self.settings | self.describe(split)
-        return {
-            name: [
-                partial(shard, part) for part in itertools.batched(split.records, RECORDS_PER_SHARD)
-            ]
-            for name, split in splits.items()
-        }
+            complete, facts = self.completer(root, name, split)
+            metadata[name] = _facts(split) | self.settings | facts
+            parts = itertools.batched(split.records, RECORDS_PER_SHARD)
+            shards[name] = [partial(_shard, part, complete, report) for part in parts]
+        return shards
+
+
+def _shard(
+    records: Sequence[Record], complete: Completer, report: Callable[[], None] | None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    threads = os.process_cpu_count() or 1
+    with ThreadPoolExecutor(threads) as pool:
+        for key, record in enumerate(pool.map(complete, records, buffersize=4 * threads)):
+            if report:
+                report()
+            yield key, to_example(record)
+
+
+def _with_images(record: Record) -> Record:
+    loaded = {
+        modality: dataclasses.replace(frame, image=read_bytes(frame.path)) if frame.path else frame
+        for modality, frame in record.items()
+    }
+    for frame in loaded.values():
+        frame.pixels()
+    return loaded
 
 
 def _worth_storing(split: Split, name: str) -> Split:

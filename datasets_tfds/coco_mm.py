@@ -9,7 +9,7 @@ from typing import Any
 import requests
 import tensorflow_datasets as tfds
 
-from datasets_tfds.translated import TranslatedBuilder
+from datasets_tfds.translated import LABELS, TranslatedBuilder
 from jaxpose.errors import FetchError, UserError
 from jaxpose.formats.coco import read_coco
 from jaxpose.formats.record import Split
@@ -63,6 +63,11 @@ class CocoMm(TranslatedBuilder):
         return Split(
             skeleton=skeleton, records=[dict.fromkeys(MODALITIES, frame) for frame in frames]
         )
+
+    def usual_masks(self, root: Path | None, split: str) -> str | Path:
+        """COCO's masks of all things where they are at hand, and else those of the people."""
+        path = root and root / "annotations" / f"instances_{_FOLDERS[split]}.json"
+        return path if path and path.exists() else LABELS
 
     def fetch(self, dl_manager: tfds.download.DownloadManager) -> Path:
         if self.root:

@@ -7,7 +7,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from jaxpose.cli.main import main
 from jaxpose.training.history import read_history
 from jaxpose.training.workdir import Workdir
 
@@ -78,3 +80,10 @@ def assert_same_weights(workdir, other):
     np.testing.assert_equal(
         Workdir(workdir).weights().variables, Workdir(other).weights().variables
     )
+
+
+def refusal(arguments, capsys):
+    """What a command that must exit with code 2 says. It runs in this process."""
+    with pytest.raises(SystemExit, match="2"):
+        main([*map(str, arguments)])
+    return capsys.readouterr().err

@@ -38,3 +38,11 @@ def coco_root(tmp_path_factory):
 @pytest.fixture(scope="session")
 def rai_root(tmp_path_factory):
     return samples.write_rai(tmp_path_factory.mktemp("rai"))
+
+
+@pytest.fixture(scope="session")
+def translator(tmp_path_factory):
+    """An export of a tiny ICSTN with random weights."""
+    from tests import tiny  # which starts JAX
+
+    return tiny.write_translator(tmp_path_factory.mktemp("translator"))

@@ -2,7 +2,11 @@
 
 import json
 
+import cv2
+import numpy as np
+
 from jaxpose.data.figures import SIZE, render_figure
+from jaxpose.formats.files import write_atomically
 from jaxpose.formats.images import encode_jpeg
 from jaxpose.keypoints.skeleton import COCO
 
@@ -61,3 +65,19 @@ def truth_as_results(labels):
         for person in people
         if any(person["keypoints"][2::3]) and not person.get("iscrowd")
     ]
+
+
+def write_pairs(root, folders=("crop_LR_visible", "cropinfrared"), labels=None, count=6):
+    """With `labels`, a folder of MSRS's label images, in which the figure's box is a person."""
+    for number in range(count):
+        record = render_figure(5000 + number)
+        for folder, frame in zip(folders, record.values(), strict=True):
+            write_atomically(root / folder / f"{number}.jpg", frame.image)
+        if labels:
+            x, y, width, height = record["visible"].people.boxes[0].astype(int)
+            classes = np.zeros(SIZE, np.uint8)
+            classes[:20], classes[y : y + height, x : x + width] = 1, 2
+            write_atomically(
+                root / labels / f"{number}.png", cv2.imencode(".png", classes)[1].tobytes()
+            )
+    return root

@@ -6,17 +6,10 @@ import pytest
 
 from jaxpose.cli import datasets
 from jaxpose.cli.config import load_config
-from jaxpose.cli.main import main
 from jaxpose.models import ops
 from jaxpose.training.step import Trainer
 from jaxpose.training.workdir import Workdir
-from tests.commands import train_arguments
-
-
-def refusal(arguments, capsys):
-    with pytest.raises(SystemExit, match="2"):
-        main(arguments)
-    return capsys.readouterr().err
+from tests.commands import refusal, train_arguments
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_rates_decay_by_layer_and_frozen_layers_stay():
 
 def test_weight_decay_spares_vectors_positions_and_msbn():
     optimizer = Optimizer(warmup_steps=0)
-    parameters = optimizer.trainable(CARD.model, tiny.random_variables(CARD.model))
+    parameters = optimizer.trainable(trainer(CARD.model).method, tiny.random_variables(CARD.model))
     transform = optimizer.build(CARD.model, 100)
     zeros = jax.tree.map(np.zeros_like, parameters)
     updates, _ = jax.jit(lambda: transform.update(zeros, transform.init(parameters), parameters))()

@@ -5,9 +5,11 @@ import numpy as np
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.keypoints.skeleton import COCO
 from jaxpose.modalities import MODALITIES
+from jaxpose.models.icstn import Icstn
 from jaxpose.models.variables import shapes
 from jaxpose.models.vitpose import ViTPose
-from jaxpose.weights.card import ModelCard
+from jaxpose.weights.card import ModelCard, TranslatorCard
+from jaxpose.weights.export import Weights, write_export
 
 SIZE = (32, 24)
 
@@ -38,3 +40,12 @@ def random_variables(model, seed=0):
         )
         for name, x in shapes(model).items()
     }
+
+
+def write_translator(folder, seed=0):
+    icstn = Icstn(heat_levels=2, width=2, cstm_depth=1, amg_depth=0)
+    card = TranslatorCard(
+        model=icstn, longest_side=64, cstm_steps=1, style_network=None, masks=None
+    )
+    write_export(Weights(card, random_variables(icstn, seed)), folder)
+    return folder

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 type Run = Callable[[], Any]
-"""Does the job once, to its end. Gives heatmaps [N, h, w, K], or the loss and gradient's norm."""
+"""Does the job once, to its end. Gives maps [N, h, w, K], or the loss and gradient's norm."""
 
 MODELS = {
     "vitpose-s": "vitpose_s",
@@ -17,13 +17,14 @@ MODELS = {
     "resnet-50": "simplebaseline_r50",
     "hrnet-w32": "hrnet_w32",
 }
+GENERATOR = "generator"  # ICSTN's CSTM, trained on the squared error
 JOINTS = 17
 LEARNING_RATE = 1e-4
 
 
 @dataclass(frozen=True)
 class Job:
-    model: str  # a key of `MODELS`
+    model: str  # a key of `MODELS`, or `GENERATOR`
     train: bool
     batch: int
     input_size: tuple[int, int] = (256, 192)

@@ -7,39 +7,57 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from contestants import JOINTS, LEARNING_RATE, MODELS, Job, Run
+from contestants import GENERATOR, JOINTS, LEARNING_RATE, MODELS, Job, Run
 from jaxpose.keypoints.codecs import UdpCodec
+from jaxpose.methods.base import Batch, Extras, Method
 from jaxpose.methods.losses import POSE_LOSSES
 from jaxpose.methods.supervised import Supervised
 from jaxpose.methods.targets import TopDown
-from jaxpose.models.base import PoseModel
+from jaxpose.models.base import count_operations
+from jaxpose.models.icstn import Generator
 from jaxpose.models.registry import ARCHITECTURES
-from jaxpose.models.variables import nest, rounded
+from jaxpose.models.variables import Variables, nest, rounded
 from jaxpose.training import devices
 from jaxpose.training.optimizer import Optimizer
 from jaxpose.training.step import Trainer
 from jaxpose.weights.names import convert
 
 
-def _model(job: Job) -> tuple[PoseModel, UdpCodec]:
+class _Regression(Method):
+    def __call__(
+        self, variables: Variables, batch: Batch, key: jax.Array, progress: jax.Array
+    ) -> tuple[jax.Array, Extras]:
+        loss = ((self.model.apply(nest(variables), batch["images"]) - batch["targets"]) ** 2).mean()
+        return loss, Extras({}, {"loss": loss})
+
+
+def _method(job: Job) -> Method:
     dtype = devices.compute_dtype(job.precision)
+    if job.model == GENERATOR:
+        return _Regression(model=Generator(1, dtype=dtype))
     model = ARCHITECTURES[MODELS[job.model]](JOINTS, job.input_size, dtype=dtype)
-    return model, UdpCodec(input_size=model.input_size, heatmap_size=model.heatmap_size)
+    codec = UdpCodec(input_size=model.input_size, heatmap_size=model.heatmap_size)
+    return Supervised(
+        model=model, targets=TopDown(codec=codec, pose_loss=POSE_LOSSES["squared_error"])
+    )
 
 
 def write_problem(job: Job, folder: Path) -> dict[str, float | str]:
     """The batch that every contestant gets. Returns facts about the work."""
-    model, codec = _model(job)
-    rng = np.random.default_rng(0)
+    method, rng = _method(job), np.random.default_rng(0)
     (folder / "platform").write_text(jax.default_backend())
     joints = np.float32(rng.uniform(0, job.input_size[1], (job.batch, JOINTS, 2)))
-    targets, _ = jax.vmap(codec.encode)(joints, np.ones((job.batch, JOINTS), bool))
     images = rng.standard_normal((job.batch, *job.input_size, 3), np.float32)
+    if isinstance(method, Supervised):
+        encode, operations = jax.vmap(method.targets.codec.encode), method.model.operations
+        targets, _ = encode(joints, np.ones((job.batch, JOINTS), bool))
+    else:
+        targets, operations = np.tanh(images[..., :1]), count_operations(method.model, images[:1])
     np.savez(folder / "batch.npz", images=images, joints=joints, targets=targets)
     return {
-        "operations": model.operations * (3 if job.train else 1),
+        "operations": operations * (3 if job.train else 1),
         "platform": jax.default_backend(),
-        "precision": np.dtype(model.dtype).name,
+        "precision": np.dtype(method.model.dtype).name,
     }
 
 
@@ -59,29 +77,30 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     devices.tune_process()
     # A hit in the cache would hide the time that compiling takes.
     jax.config.update("jax_enable_compilation_cache", False)
-    model, codec = _model(job)
+    method = _method(job)
+    model, posed = method.model, isinstance(method, Supervised)
     variables = convert(safetensors.numpy.load_file(folder / "weights.safetensors"))
     data = np.load(folder / "batch.npz")
     replicated, _ = devices.shardings(jax.devices()[:1])
     modality = np.zeros(job.batch, np.int32)
     if not job.train:
         inputs = jax.device_put((nest(rounded(variables, model.dtype)), data["images"], modality))
-        forward = devices.compile_tuned(lambda *inputs: model.apply(*inputs).maps, model)
+        forward = devices.compile_tuned(
+            lambda *inputs: model.apply(*inputs).maps if posed else model.apply(*inputs[:2]), model
+        )
         return lambda: forward(*inputs).block_until_ready()
 
-    trainer = Trainer(
-        method=Supervised(
-            model=model, targets=TopDown(codec=codec, pose_loss=POSE_LOSSES["squared_error"])
-        ),
-        optimizer=Optimizer(learning_rate=LEARNING_RATE, warmup_steps=0),
-        steps=10**6,
-    )
-    batch = {
-        "images": data["images"][:, None],
-        "modality": modality[:, None],
-        "joints": data["joints"],
-        "labelled": np.ones((job.batch, JOINTS), bool),
-    }
+    optimizer = Optimizer(learning_rate=LEARNING_RATE, warmup_steps=0)
+    trainer = Trainer(method=method, optimizer=optimizer, steps=10**6)
+    if posed:
+        batch = {
+            "images": data["images"][:, None],
+            "modality": modality[:, None],
+            "joints": data["joints"],
+            "labelled": np.ones((job.batch, JOINTS), bool),
+        }
+    else:
+        batch = {name: data[name] for name in ("images", "targets")}
     batch = jax.device_put(batch, replicated)
     state, step = trainer.place(variables, replicated), trainer.compile(replicated)
 

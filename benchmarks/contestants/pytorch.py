@@ -12,7 +12,7 @@ import torch._inductor.config
 from torch import nn
 from torch.nn import functional
 
-from contestants import LEARNING_RATE, Job, Run
+from contestants import GENERATOR, LEARNING_RATE, Job, Run
 from contestants.pytorch_models import build
 
 
@@ -27,7 +27,7 @@ def write_weights(job: Job, folder: Path) -> None:
             nn.init.constant_(layer.bias, 0.1 if job.train else 0)
         elif isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and not job.train:
             nn.init.kaiming_normal_(layer.weight)  # or the signal would fade
-    if not job.train:
+    if not job.train and job.model != GENERATOR:
         # Or some joint's map would cancel to nearly nothing but roundings.
         model.final_layer.weight.abs_()
         model.final_layer.bias.zero_()

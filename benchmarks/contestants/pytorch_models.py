@@ -1,10 +1,13 @@
 """The peers' models, under MMPose's names. The convolutional backbones are timm's."""
 
+import itertools
+from functools import partial
+
 import torch
 from torch import nn
 from torch.nn import functional
 
-from contestants import JOINTS, Job
+from contestants import GENERATOR, JOINTS, Job
 
 HEADS = 12
 
@@ -56,7 +59,36 @@ class Pose(nn.Module):
         return self.final_layer(self.deconv_layers(finest)).permute(0, 2, 3, 1)
 
 
+class Generator(nn.Module):
+    """CycleGAN's, without its closing tanh, under jaxpose's names."""
+
+    def __init__(self, width: int = 64, depth: int = 9) -> None:
+        super().__init__()
+        self.depth, reflected = depth, partial(nn.Conv2d, padding="same", padding_mode="reflect")
+        self.stem, self.output = reflected(3, width, 7), reflected(width, 1, 7)
+        for level in range(2):
+            wide = 4 * width >> level
+            self.add_module(f"down_{1 - level}", nn.Conv2d(wide // 2, wide, 3, 2, 1))
+            self.add_module(f"up_{level}", nn.ConvTranspose2d(wide, wide // 2, 3, 2, 1, 1))
+        for index, part in itertools.product(range(depth), ("first", "second")):
+            self.add_module(f"block_{index}_{part}", reflected(4 * width, 4 * width, 3))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        def normed(name: str, x: torch.Tensor) -> torch.Tensor:
+            return functional.instance_norm(getattr(self, name)(x))
+
+        for name in ("stem", "down_0", "down_1"):
+            x = normed(name, x).relu()
+        for index in range(self.depth):
+            x = x + normed(f"block_{index}_second", normed(f"block_{index}_first", x).relu())
+        for name in ("up_0", "up_1"):
+            x = normed(name, x).relu()
+        return self.output(x).permute(0, 2, 3, 1)
+
+
 def build(job: Job) -> nn.Module:
+    if job.model == GENERATOR:
+        return Generator()
     if width := {"vitpose-s": 384, "vitpose-b": 768}.get(job.model):
         return Pose(ViT(width, job.input_size[0] * job.input_size[1] // 16**2), width, 2)
     import timm  # which a machine that times only ViTPose may lack

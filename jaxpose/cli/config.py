@@ -15,11 +15,16 @@ from jaxpose.errors import UserError
 _PACKAGE = Path(__file__).parents[1]
 _FOLDERS = (_PACKAGE / "configs", _PACKAGE.parent / "configs")  # installed, and in a checkout
 _PREFIX = "--config."
-_DEFAULTS = "mape_vit"
+
+TRANSLATOR_METHODS = ("icstn", "cpstn", "cyclegan")
 
 
-def default_config() -> ConfigDict:
-    return _evaluate(_bundled()[_DEFAULTS], "")
+def is_translator(config: ConfigDict) -> bool:
+    return "style_network" in config or config.get("method") in TRANSLATOR_METHODS
+
+
+def default_config(like: ConfigDict) -> ConfigDict:
+    return _evaluate(_bundled()["icstn" if is_translator(like) else "mape_vit"], "")
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:
@@ -27,8 +32,8 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, s
     file, _, variant = name.rpartition(":") if ":" in Path(name).name else (name, "", "")
     path = _find(file)
     # A config may leave fields out, so that it still works after a release has added some.
-    config = default_config()
-    for field, (group, key) in _fields(_evaluate(path, variant)).items():
+    config = default_config(given := _evaluate(path, variant))
+    for field, (group, key) in _fields(given).items():
         _set(config, field, str(group[key]))
     flags = iter(overrides)
     for flag in flags:

@@ -3,14 +3,12 @@
 import contextlib
 import io
 from collections.abc import Iterable
-from pathlib import Path
-
-import filelock
 
 from datasets_tfds import BUILDERS, PoseBuilder
 from datasets_tfds.translated import TranslatedBuilder
 from jaxpose.cli.console import progress_bar
 from jaxpose.errors import UserError
+from jaxpose.infrared import Translator
 
 
 def builder_class(name: str) -> type[PoseBuilder]:
@@ -19,12 +17,19 @@ def builder_class(name: str) -> type[PoseBuilder]:
     return BUILDERS[name]
 
 
-def find(name: str, root: str | None, split: str | None, translator: str | None) -> PoseBuilder:
+def find(
+    name: str,
+    root: str | None,
+    split: str | None,
+    translator: str | Translator | None,
+    masks: str | None = None,
+) -> PoseBuilder:
     """The builder of one split. It checks that the files are there, and builds nothing yet."""
     kind = builder_class(name)
-    settings = (
-        {"translator": translator} if translator and issubclass(kind, TranslatedBuilder) else {}
+    asked = (
+        {"translator": translator, "masks": masks} if issubclass(kind, TranslatedBuilder) else {}
     )
+    settings = {name: value for name, value in asked.items() if value}
     return kind(root=root, splits=[split_of(kind, root, split)], **settings)
 
 
@@ -48,15 +53,8 @@ def check_scorable(kind: type[PoseBuilder], finds_people: bool) -> None:
 
 
 def prepare(builder: PoseBuilder) -> None:
-    folder = Path(builder.data_dir)
-    if not builder.is_prepared():
-        # Runs and hosts that share a cache wait for one build, instead of each making its own.
-        with (
-            filelock.FileLock(folder.parent.with_name(f"{folder.parent.name}.lock")),
-            progress_bar(
-                f"Building {builder.name} {builder.splits[0]}", "images"
-            ) as builder.progress,
-            contextlib.redirect_stdout(io.StringIO()),  # TFDS prints, and stdout is for results
-        ):
-            builder.download_and_prepare()
-    builder.info.read_from_directory(folder)
+    with (
+        progress_bar(f"Building {builder.name} {builder.splits[0]}", "images") as builder.progress,
+        contextlib.redirect_stdout(io.StringIO()),  # TFDS prints, and stdout is for results
+    ):
+        builder.download_and_prepare()

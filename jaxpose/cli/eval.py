@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -102,8 +103,15 @@ def _fingerprint(labels: str, boxes: Path | None) -> str:
 def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     datasets.builder_class(arguments.dataset).checked_root(arguments.root)
     weights = read_weights(arguments.checkpoint)
-    translator = arguments.translator or (weights.config or {}).get("data", {}).get("translator")
-    builder = datasets.find(arguments.dataset, arguments.root, arguments.split, translator)
+    data = (weights.config or {}).get("data", {})
+    own_split = data.get("name") == arguments.dataset and not arguments.split
+    builder = datasets.find(
+        arguments.dataset,
+        arguments.root,
+        arguments.split,
+        arguments.translator or data.get("translator"),
+        arguments.masks or (data.get("validation_masks") if own_split else None),
+    )
     out, step = arguments.out, None
     if (workdir := Workdir(Path(arguments.checkpoint).expanduser())).run_file.exists():
         step, steps = workdir.step, workdir.read()["steps"]
@@ -116,7 +124,7 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     differences = [
         "detector" if arguments.boxes else "",
         min(only) if len(only) == 1 else "",
-        arguments.translator,
+        *(re.sub(r"\W+", "_", x or "")[-60:] for x in (arguments.translator, arguments.masks)),
         arguments.precision.replace("auto", ""),
     ]
     estimator = estimator_for(weights, precision=arguments.precision)
@@ -125,8 +133,8 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
-    if arguments.boxes or arguments.out or arguments.translator:
-        raise UserError("--boxes, --out and --translator go with --checkpoint, not --predictions.")
+    if arguments.boxes or arguments.out or arguments.translator or arguments.masks:
+        raise UserError("--boxes, --out, --translator and --masks go with --checkpoint.")
     kind = datasets.builder_class(arguments.dataset)
     named = arguments.modality or [kind.MODALITIES[0]]
     datasets.check_modalities(kind, named)

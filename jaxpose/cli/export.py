@@ -3,9 +3,9 @@
 import argparse
 
 from jaxpose.cli.console import console
-from jaxpose.inference.loading import read_weights
+from jaxpose.inference.loading import read_either
 from jaxpose.weights.export import write_export
 
 
 def run(arguments: argparse.Namespace) -> None:
-    console.print(f"Wrote {write_export(read_weights(arguments.checkpoint), arguments.out)}")
+    console.print(f"Wrote {write_export(read_either(arguments.checkpoint), arguments.out)}")

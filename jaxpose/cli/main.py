@@ -84,6 +84,9 @@ def _parser() -> argparse.ArgumentParser:
         "--translator", metavar="NAME", help="for coco_mm and mpii_mm; default: the one in training"
     )
     score.add_argument(
+        "--masks", metavar="SOURCE", help="for the translator: auto, labels, segmenter or a file"
+    )
+    score.add_argument(
         "--out", type=_path, metavar="DIR", help="for the report; default: the workdir"
     )
     score.add_argument(
@@ -91,6 +94,36 @@ def _parser() -> argparse.ArgumentParser:
     )
     score.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     _add_host_flags(score)
+
+    translate = command("translate", "Turn photographs into infrared-style images.")
+    translate.add_argument(
+        "inputs", nargs="+", type=_path, metavar="INPUT", help="images or folders"
+    )
+    translate.add_argument(
+        "--out", required=True, type=_path, metavar="DIR", help="for a PNG of each, under its stem"
+    )
+    source = translate.add_mutually_exclusive_group()
+    source.add_argument(
+        "--checkpoint", type=_path, metavar="DIR", help="an ICSTN workdir or export"
+    )
+    source.add_argument(
+        "--translator",
+        default="heat",
+        metavar="NAME",
+        help="heat (the default), gray, or a mix A+B",
+    )
+    translate.add_argument(
+        "--masks",
+        metavar="FILE",
+        help="COCO instances or results, or a folder of MSRS labels; default: the segmenter",
+    )
+    translate.add_argument(
+        "--reference",
+        type=_path,
+        metavar="DIR",
+        help="real infrared images of the same stems, to score against",
+    )
+    translate.add_argument("--json", action="store_true", help="print one JSON object")
 
     export = command("export", "Write a model as one file, with its skeleton and preprocessing.")
     export.add_argument(

@@ -1,7 +1,6 @@
 """Checks a config, and turns it into a model, an objective and an optimiser."""
 
 import math
-import os
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxpose.cli import checks
 from jaxpose.cli.architecture import build_model
 from jaxpose.data.augmentation import Augmentation
 from jaxpose.data.pipeline import Batches, Examples
@@ -70,19 +70,8 @@ _NEEDS_TEACHER = (
 class Recipe:
     def __init__(self, config: Any) -> None:
         """Makes every check that needs neither data nor a download."""
-        for field, choices in _CHOICES.items():
-            if config[field] not in choices:
-                names = ", ".join(filter(None, choices))
-                raise UserError(f"{field} is one of {names}, not {config[field]!r}.")
-        for least, fields in _AT_LEAST.items():
-            for field in fields.split():
-                if config[field] < least:
-                    raise UserError(f"{field} must be at least {least}, not {config[field]}.")
-        if config.seed >= 2**32:
-            raise UserError(f"seed must be below {2**32}, not {config.seed}.")
-        size = config.crop.size
-        if len(size) != 2 or not all(isinstance(side, int) and side >= 16 for side in size):
-            raise UserError(f"crop.size is a height and a width of 16 pixels or more, not {size}.")
+        checks.check_fields(config, _CHOICES, _AT_LEAST)
+        checks.check_size(config, "crop.size", 16)
         if config.model.tilt and not POSE_LOSSES[config.loss].softmax:
             raise UserError(
                 f"model.tilt works on logits: with the {config.loss} loss, set it to false."
@@ -97,17 +86,6 @@ class Recipe:
         self.optimizer = Optimizer(**config.optimizer)
         self.dtype = compute_dtype(config.precision)
         self.accumulate = self._passes()
-
-    @property
-    def workers(self) -> int:
-        if self.config.data.workers >= 0:
-            return self.config.data.workers
-        # On a CPU the step wants every core, and one thread keeps it fed.
-        return (
-            0
-            if ops.on_cpu()
-            else min((os.process_cpu_count() or 1) - 1, 8 * jax.local_device_count())
-        )
 
     def steps(self, people: int) -> int:
         return self.config.steps or math.ceil(self.config.epochs * people / self.config.batch_size)
@@ -189,23 +167,13 @@ class Recipe:
             augmentation=self.augmentation,
         )
         return Batches(
-            examples=examples,
-            batch_size=self.config.batch_size,
-            seed=self.config.seed,
-            host=jax.process_index(),
-            hosts=jax.process_count(),
-            workers=self.workers,
+            examples=examples, batch_size=self.config.batch_size, **checks.batching(self.config)
         )
 
     def _passes(self) -> int:
         """How many passes a batch is cut into; without a setting, the fewest that should fit."""
         batch, passes, devices = self.config.batch_size, self.config.accumulate, jax.device_count()
-        if batch % (unit := devices * (passes or 1)):
-            parts = f"{devices} devices" + f" and {passes} passes" * (passes > 1)
-            raise UserError(
-                f"batch_size is {batch}, which {parts} do not divide. "
-                f"Use a multiple of {unit}, such as {math.ceil(batch / unit) * unit}."
-            )
+        checks.check_batch("batch_size", batch, passes or 1)
         share, most_crops = batch // devices, 16 if ops.on_cpu() else 64
         fitting = (
             n

@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import cv2
 import grain
@@ -20,6 +21,17 @@ type Example = dict[str, np.ndarray]
 _MOST_PER_CHUNK = 8  # workers hand over small chunks, so that memory does not grow with the batch
 
 
+class Source(Protocol):
+    @property
+    def crops(self) -> int:
+        """In each example."""
+
+    def __len__(self) -> int:
+        """Examples in an epoch."""
+
+    def make(self, index: int, rng: np.random.Generator) -> Example: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Examples:
     """Makes a training example of one person: the same crop of each view, and one target."""
@@ -29,6 +41,13 @@ class Examples:
     views: dict[str, int]  # the row of MSBN, by modality
     preprocessing: Preprocessing
     augmentation: Augmentation
+
+    @property
+    def crops(self) -> int:
+        return len(self.views)
+
+    def __len__(self) -> int:
+        return len(self.people)
 
     def make(self, index: int, rng: np.random.Generator) -> Example:
         record_index, person = self.people[index, :2]
@@ -67,8 +86,8 @@ class Examples:
 class Batches:
     """One host's share of each batch. Neither hosts nor workers change what a batch holds."""
 
-    examples: Examples
-    batch_size: int  # people, over all hosts
+    examples: Source
+    batch_size: int  # over all hosts
     seed: int
     host: int = 0
     hosts: int = 1
@@ -76,7 +95,7 @@ class Batches:
 
     def between(self, first_step: int, last_step: int) -> grain.IterDataset[Example]:
         share = self.batch_size // self.hosts
-        order = grain.MapDataset.range(len(self.examples.people)).shuffle(self.seed).repeat()
+        order = grain.MapDataset.range(len(self.examples)).shuffle(self.seed).repeat()
 
         def example(local_position: int) -> Example:
             step, offset = divmod(local_position, share)

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from jaxpose.formats.images import white_of, window
 from jaxpose.keypoints import geometry
 from jaxpose.modalities import INFRARED
-
-# Percentiles, not the extremes: one hot pixel would flatten the person.
-WINDOW_PERCENTILES = (0.5, 99.5)
-_WINDOW_SAMPLES = 16_384
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +38,8 @@ class Preprocessing:
         region = pixels[top:bottom, left:right]
         if not region.size:
             return np.zeros((height, width, pixels.shape[2]), np.float32)
-        white = None if modality in self.windowed else _white(pixels)
-        region = np.multiply(region, 1 / white, dtype=np.float32) if white else _window(region)
+        white = None if modality in self.windowed else white_of(pixels)
+        region = np.multiply(region, 1 / white, dtype=np.float32) if white else window(region)
         inverse[:, 2] -= left, top
         while (
             self.antialias and abs(np.linalg.det(inverse[:, :2])) >= 4 and min(region.shape[:2]) > 4
@@ -56,29 +53,3 @@ class Preprocessing:
     def normalize[Array: np.ndarray](self, crops: Array) -> Array:
         """[..., 1 or 3] in [0, 1] -> [..., 3]. It takes JAX's arrays too, to run on the device."""
         return (crops - np.float32(self.mean)) / np.float32(self.std)
-
-
-def _white(pixels: np.ndarray) -> float | None:
-    """The value of white, where it can be told: 16-bit files often hold fewer bits."""
-    if pixels.dtype == np.uint8:
-        return 255
-    low, high = pixels.min(), pixels.max()
-    if low >= 0 and high <= 1 and pixels.dtype.kind == "f":
-        return 1
-    if low < 0 or pixels.shape[2] == 1:  # one deep channel is a sensor's counts, or degrees
-        return None
-    if pixels.dtype == np.uint16:
-        return 65_535 if high >= 2**14 else None
-    return 255 if high <= 255 else None
-
-
-def _window(region: np.ndarray) -> np.ndarray:
-    wide = region.astype(np.float32)
-    step = int(np.sqrt(wide.shape[0] * wide.shape[1] / _WINDOW_SAMPLES)) + 1
-    ordered = np.sort(wide[::step, ::step], axis=None)
-    low, high = (ordered[round(p / 100 * (len(ordered) - 1))] for p in WINDOW_PERCENTILES)
-    if low == high:
-        low, high = wide.min(), wide.max()
-    wide -= low
-    wide *= 1 / max(high - low, np.float32(1e-12))
-    return np.clip(wide, 0, 1, out=wide)

@@ -42,13 +42,12 @@ def read_coco(
     for index, image in enumerate(document["images"]):
         with naming(path, f"image {index}"):
             file_name = image["file_name"].replace("\\", "/")
-            stated = image.get("height") and image.get("width")
             frames.append(
                 Frame(
                     image_id=image["id"],
                     file_name=file_name,
                     path=images / file_name,
-                    size=(int(image["height"]), int(image["width"])) if stated else None,
+                    size=stated_size(image),
                     people=_people(by_image[id_key(image["id"])], len(skeleton)),
                 )
             )
@@ -91,6 +90,11 @@ def box(values: Any) -> np.ndarray:
     return array
 
 
+def stated_size(image: dict[str, Any]) -> tuple[int, int] | None:
+    stated = image.get("height") and image.get("width")
+    return (int(image["height"]), int(image["width"])) if stated else None
+
+
 def _skeleton(categories: list[Any]) -> tuple[Skeleton, set[str]]:
     """The skeleton, and the ids of the categories that have none."""
     posed = [category for category in categories if category.get("keypoints")]
@@ -124,11 +128,11 @@ def _person(annotation: dict[str, Any], index: int, joints: int) -> tuple[Any, .
         keypoints,
         area if area > 0 else AREA_PER_BOX * extent[2] * extent[3],
         bool(int(annotation.get("iscrowd") or 0)),
-        _outline(annotation.get("segmentation")),
+        outline(annotation.get("segmentation")),
     )
 
 
-def _outline(segmentation: Any) -> Any:
+def outline(segmentation: Any) -> Any:
     """Run lengths as they are, or polygons [P, 2]."""
     if not segmentation:
         return None

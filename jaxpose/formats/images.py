@@ -6,12 +6,39 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin
 
 from jaxpose.errors import UserError
 from jaxpose.formats.files import read_bytes
 
 MAX_PIXELS = 80_000_000
+SUFFIXES = (
+    ".avif",
+    ".bmp",
+    ".jp2",
+    ".jpeg",
+    ".jpg",
+    ".pgm",
+    ".png",
+    ".ppm",
+    ".tif",
+    ".tiff",
+    ".webp",
+)
+# Percentiles, not the extremes: one hot pixel would flatten the person.
+WINDOW_PERCENTILES = (0.5, 99.5)
+_WINDOW_SAMPLES = 16_384
+_MARK = ("Software", "jaxpose")
+
+
+def list_images(folder: Path) -> list[Path]:
+    """In it and its subfolders, by name, without hidden files."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
+    return sorted(
+        path
+        for path in found
+        if not path.is_dir() and not any(x.startswith(".") for x in path.relative_to(folder).parts)
+    )
 
 
 def read_image(path: Path) -> np.ndarray:
@@ -71,12 +98,76 @@ def encode_jpeg(pixels: np.ndarray, quality: int = 92) -> bytes:
     return cv2.imencode(".jpg", pixels, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
+def encode_png(pixels: np.ndarray) -> bytes:
+    """For 8-bit grey or RGB. It is marked as ours, so that no other file is taken for one."""
+    (mark := PngImagePlugin.PngInfo()).add_text(*_MARK)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "png", pnginfo=mark, compress_level=1)
+    return file.getvalue()
+
+
+def is_our_png(path: Path) -> bool:
+    with path.open("rb") as file:
+        return "\0".join(_MARK).encode() in file.read(100)
+
+
 def to_unit_range(pixels: np.ndarray) -> np.ndarray:
-    """float32 in [0, 1]. Only 8 bits have a known white, so other depths span their own range."""
+    """float32 in [0, 1]: divided by white where that is known, and else windowed."""
+    white = white_of(pixels)
+    return np.multiply(pixels, 1 / white, dtype=np.float32) if white else window(pixels)
+
+
+def to_photograph(pixels: np.ndarray) -> np.ndarray:
+    """float32 RGB in [0, 1]."""
+    return to_unit_range(pixels).repeat(3 // pixels.shape[2], axis=2)
+
+
+def to_bytes(picture: np.ndarray) -> np.ndarray:
+    """[0, 1] -> 8 bits."""
+    return np.round(255 * picture).astype(np.uint8)
+
+
+def resized(picture: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    """To a height and a width, without aliasing."""
+    shrinks = size[0] * size[1] < picture.shape[0] * picture.shape[1]
+    return cv2.resize(
+        picture, size[::-1], interpolation=cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    )
+
+
+def resized_labels(labels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    return cv2.resize(labels, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
+
+
+def shrunk_size(size: tuple[int, ...], longest_side: int) -> tuple[int, int]:
+    height, width = (max(round(side * min(longest_side / max(size), 1)), 1) for side in size)
+    return height, width
+
+
+def white_of(pixels: np.ndarray) -> float | None:
+    """The value of white, where it can be told: 16-bit files often hold fewer bits."""
     if pixels.dtype == np.uint8:
-        return pixels * np.float32(1 / 255)
-    wide = pixels.astype(np.float32)
-    return (wide - wide.min()) / max(np.ptp(wide), np.float32(1e-12))
+        return 255
+    low, high = pixels.min(), pixels.max()
+    if low >= 0 and high <= 1 and pixels.dtype.kind == "f":
+        return 1
+    if low < 0 or pixels.shape[2] == 1:  # one deep channel is a sensor's counts, or degrees
+        return None
+    if pixels.dtype == np.uint16:
+        return 65_535 if high >= 2**14 else None
+    return 255 if high <= 255 else None
+
+
+def window(region: np.ndarray) -> np.ndarray:
+    """float32 at full contrast."""
+    wide = region.astype(np.float32)
+    step = int(np.sqrt(wide.shape[0] * wide.shape[1] / _WINDOW_SAMPLES)) + 1
+    ordered = np.sort(wide[::step, ::step], axis=None)
+    low, high = (ordered[round(p / 100 * (len(ordered) - 1))] for p in WINDOW_PERCENTILES)
+    if low == high:
+        low, high = wide.min(), wide.max()
+    wide -= low
+    wide *= 1 / max(high - low, np.float32(1e-12))
+    return np.clip(wide, 0, 1, out=wide)
 
 
 def luma(pixels: np.ndarray) -> np.ndarray:

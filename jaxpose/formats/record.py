@@ -24,7 +24,9 @@ class People:
     areas: np.ndarray  # [N]
     crowd: np.ndarray  # [N]
     head_sizes: np.ndarray | None = None  # [N], where the labels are scored by PCKh
-    outlines: Sequence[Any] = ()  # COCO segmentations, for translators; data sets do not store them
+    # For translators; data sets do not store these.
+    outlines: Sequence[Any] = ()  # COCO segmentations
+    levels: np.ndarray | None = None  # [H, W] of heat levels, where masks of all things are at hand
 
     @property
     def posed(self) -> np.ndarray:

@@ -1,19 +1,25 @@
 """Opens trained weights, wherever they are kept."""
 
+import dataclasses
+import logging
 import os
 from pathlib import Path
 
+from jaxpose.errors import UserError
 from jaxpose.inference.bottom_up import BottomUpEstimator
 from jaxpose.inference.estimator import Estimator
 from jaxpose.inference.top_down import TopDownEstimator
 from jaxpose.training.workdir import Workdir
 from jaxpose.weights import export, huggingface
+from jaxpose.weights.card import ModelCard, TranslatorCard
 from jaxpose.weights.export import Weights
 from jaxpose.weights.pickled import read_pickled
 from jaxpose.weights.pretrained import Pretrained
 from jaxpose.weights.recognition import recognise
 
 type Source = str | os.PathLike[str]
+
+_log = logging.getLogger(__name__)
 
 
 def load(source: Source, *, flip_test: bool = True, precision: str = "auto") -> Estimator:
@@ -28,14 +34,50 @@ def estimator_for(
     return kind(weights, flip_test=flip_test, precision=precision)
 
 
-def read_weights(source: Source) -> Weights:
-    opened = _open(source)
+def read_weights(source: Source) -> Weights[ModelCard]:
+    opened = _pose_model(source)
     return opened if isinstance(opened, Weights) else opened.pose_model()
 
 
 def read_pretrained(source: Source) -> Pretrained:
-    opened = _open(source)
+    opened = _pose_model(source)
     return Pretrained.of(opened, Path(source)) if isinstance(opened, Weights) else opened
+
+
+def read_translator(source: Path) -> Weights[TranslatorCard]:
+    if not isinstance(opened := _open(source), Weights) or not _translates(opened):
+        raise UserError(f"{source} is not a translator. Train one with --config=icstn:cpu.")
+    return opened
+
+
+def read_either(source: Source) -> Weights:
+    """A pose model or a translator."""
+    return opened if isinstance(opened := _open(source), Weights) else opened.pose_model()
+
+
+def _pose_model(source: Source) -> Weights | Pretrained:
+    if _translates(opened := _open(source)):
+        raise UserError(
+            f"{source} is a translator, not a pose model. Give it to `jaxpose translate`."
+        )
+    return opened
+
+
+def _translates(opened: Weights | Pretrained) -> bool:
+    return isinstance(opened, Weights) and isinstance(opened.card, TranslatorCard)
+
+
+def _from_workdir(workdir: Workdir) -> Weights:
+    step, weights, steps = workdir.step or 0, workdir.weights(), workdir.read()["steps"]
+    if not isinstance(card := weights.card, TranslatorCard) or step == steps:
+        return weights
+    _log.info(f"{workdir.path} is unfinished: this is step {step} of {steps}.")
+    if step > card.cstm_steps:
+        return weights
+    # AMG is still random, so CSTM stands alone.
+    alone = dataclasses.replace(card, model=card.model.clone(heat_levels=0), masks=None)
+    cstm = {name: x for name, x in weights.variables.items() if name.startswith("params/cstm/")}
+    return Weights(alone, cstm, weights.config)
 
 
 def _open(source: Source) -> Weights | Pretrained:
@@ -46,7 +88,7 @@ def _open(source: Source) -> Weights | Pretrained:
         return recognise(path, *read_pickled(path))
     file = path if path.is_file() else huggingface.locate(os.fspath(source)) / export.FILE_NAME
     if not path.is_file() and (workdir := Workdir(file.parent)).run_file.exists():
-        return workdir.weights()
+        return _from_workdir(workdir)
     if file.exists() and export.is_export(file):
         return export.read_export(file)
     described = file.name == export.FILE_NAME and file.with_name("config.json").exists()

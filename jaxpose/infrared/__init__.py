@@ -1,10 +1,10 @@
 """Translators, which make an infrared-style view of a visible image."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
-from jaxpose.errors import UserError
 from jaxpose.formats.record import People
 from jaxpose.infrared.gray import Gray
 from jaxpose.infrared.heat import Heat
@@ -22,7 +22,33 @@ class Translator(Protocol):
 TRANSLATORS: dict[str, Translator] = {"gray": Gray(), "heat": Heat()}
 
 
-def translator_named(name: str) -> Translator:
-    if name not in TRANSLATORS:
-        raise UserError(f"The translator is one of {', '.join(TRANSLATORS)}, not {name!r}.")
-    return TRANSLATORS[name]
+@dataclass(frozen=True)
+class Mix:
+    """Each photograph gets one of its parts, at random."""
+
+    parts: tuple[Translator, ...]
+
+    @property
+    def identity(self) -> str:
+        return " + ".join(part.identity for part in self.parts)
+
+    @property
+    def heat_levels(self) -> int:
+        return max(map(heat_levels, self.parts))
+
+    @property
+    def weights(self) -> str:
+        return " ".join(filter(None, map(weights_of, self.parts)))
+
+    def __call__(self, image: np.ndarray, people: People, rng: np.random.Generator) -> np.ndarray:
+        return self.parts[rng.integers(len(self.parts))](image, people, rng)
+
+
+def heat_levels(translator: Translator) -> int:
+    """How many levels of a mask it reads. Unless it says, it is taken to warm people."""
+    return getattr(translator, "heat_levels", 1)
+
+
+def weights_of(translator: Translator) -> str:
+    """A hash of what it has learnt, if anything."""
+    return getattr(translator, "weights", "")

@@ -17,15 +17,17 @@ _GUESS_PIXELS = 96  # a box's longer side, while its body is guessed
 
 def body_mask(image: np.ndarray, people: People) -> np.ndarray:
     """RGB [H, W, 3] in [0, 1] -> [H, W] in [0, 1]."""
+    if people.levels is not None:
+        return (people.levels == 1).astype(np.float32)
     mask = np.zeros(image.shape[:2], np.float32)
     outlines = people.outlines or [None] * len(people.boxes)
     for box, outline in zip(people.boxes, outlines, strict=True):
-        if not _paint_outline(mask, outline):
-            _paint_guess(mask, image, box)
+        if not paint_outline(mask, outline):
+            paint_guess(mask, image, box)
     return mask
 
 
-def _paint_outline(mask: np.ndarray, outline: Any) -> bool:
+def paint_outline(mask: np.ndarray, outline: Any) -> bool:
     if isinstance(outline, dict):
         if tuple(outline["size"]) != mask.shape:
             return False
@@ -39,7 +41,7 @@ def _paint_outline(mask: np.ndarray, outline: Any) -> bool:
     return bool(polygons)
 
 
-def _paint_guess(mask: np.ndarray, image: np.ndarray, box: np.ndarray) -> None:
+def paint_guess(mask: np.ndarray, image: np.ndarray, box: np.ndarray) -> None:
     """A colour is the body's if it is commoner in the middle of the box than around the box."""
     centre, size = box[:2] + box[2:] / 2, np.maximum(box[2:], 1)
     left, top = np.maximum(centre - 0.75 * size, 0).astype(int)

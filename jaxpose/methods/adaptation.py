@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxpose.methods.supervised import ADVERSARY, Supervised, Terms
+from jaxpose.methods.base import ADVERSARY
+from jaxpose.methods.supervised import Supervised, Terms
 from jaxpose.models.adversaries import FeatureDiscriminator, MapDiscriminator
 from jaxpose.models.base import Outputs
 from jaxpose.models.variables import Variables, flatten, nest, under, within

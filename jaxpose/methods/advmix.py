@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxpose.methods.supervised import ADVERSARY, Extras, Supervised
-from jaxpose.methods.targets import Batch
+from jaxpose.methods.base import ADVERSARY, Batch, Extras
+from jaxpose.methods.supervised import Supervised
 from jaxpose.models.adversaries import Mixer
 from jaxpose.models.variables import Variables, flatten, nest, under, within
 

@@ -6,17 +6,12 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from jaxpose.methods.image_losses import gram
 from jaxpose.methods.supervised import Supervised, Terms
 from jaxpose.models.base import Outputs
 from jaxpose.models.variables import Variables
 
 DIRECTIONS = ("both", "vis_to_ir", "ir_to_vis")
-
-
-def gram(features: jax.Array) -> jax.Array:
-    """[M, C] -> [C, C], uncentred and divided by M."""
-    features = features.astype(jnp.float32)
-    return jnp.matmul(features.T, features, precision="highest") / len(features)
 
 
 @partial(jax.jit, static_argnames="direction")

@@ -1,15 +1,14 @@
 """Plain training on labels, and the frame within which the other methods add their terms."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 
-from jaxpose.methods.targets import Batch, Metrics, TopDown
+from jaxpose.methods.base import Batch, Extras, Method, Metrics
+from jaxpose.methods.targets import TopDown
 from jaxpose.models.base import Outputs, PoseModel
 from jaxpose.models.variables import Variables, flatten, nest, of_model
-
-ADVERSARY = "adversary"  # the prefix of a second network's variables
 
 
 class Terms(NamedTuple):
@@ -18,31 +17,15 @@ class Terms(NamedTuple):
     metrics: Metrics
 
 
-class Extras(NamedTuple):
-    statistics: Variables  # the updated running statistics
-    metrics: Metrics
-
-
 @dataclass(frozen=True, kw_only=True)
-class Supervised:
+class Supervised(Method):
     """A batch holds P examples in V views, visible first: `images` [P, V, H, W, 3], `modality`
     [P, V], and the labels that `targets` reads.
-
-    One gradient serves both networks, so each term must stop the gradient to the other's weights.
     """
 
     model: PoseModel
     targets: TopDown
     infrared_labels: bool = True  # false leaves the pose loss to the first view
-
-    @property
-    def adversary_optimizer(self) -> dict[str, Any] | None:
-        """How a second network's optimiser differs from the model's. None if there is none."""
-        return None
-
-    def own_variables(self, variables: Variables, key: jax.Array) -> Variables:
-        """What it keeps beside the model's `variables`, as a run starts."""
-        return {}
 
     def added_terms(self, variables: Variables, outputs: Outputs, progress: jax.Array) -> Terms:
         """`outputs` are [P, V, ...], and `progress` goes from 0 to 1 over the run."""

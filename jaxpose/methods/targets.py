@@ -6,11 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxpose.keypoints.codecs import Codec, gaussian
+from jaxpose.methods.base import Batch, Metrics
 from jaxpose.methods.losses import PoseLoss
 from jaxpose.models.base import Outputs
-
-type Batch = dict[str, jax.Array]
-type Metrics = dict[str, jax.Array]
 
 TAG_WEIGHT = 1e-3  # of the pull, and of the push
 

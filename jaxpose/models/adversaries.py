@@ -1,4 +1,6 @@
-"""Networks that train against a pose model, and are no part of it."""
+"""Networks that train against a model, and are no part of it."""
+
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -6,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxpose.models import spatial
-from jaxpose.models.layers import Conv, Dense
+from jaxpose.models.layers import Conv, Dense, instance_norm
 
 _DISCRIMINATOR_LEVELS = 5
 _MIXER_WIDTHS = (1, 2, 4, 8, 8, 8)
@@ -20,10 +22,6 @@ def _halving(features: int, dtype: DTypeLike, name: str) -> Conv:
 
 def _pad(x: jax.Array, rows: int, columns: int) -> jax.Array:
     return jnp.pad(x, [(0, 0), (0, rows), (0, columns), (0, 0)])
-
-
-def _instance_norm(x: jax.Array) -> jax.Array:
-    return jax.nn.standardize(x.astype(jnp.float32), axis=(1, 2), epsilon=1e-5)
 
 
 class FeatureDiscriminator(nn.Module):
@@ -54,6 +52,21 @@ class MapDiscriminator(nn.Module):
         return _halving(1, self.dtype, "output")(x).astype(jnp.float32).reshape(len(x), -1)
 
 
+class PatchDiscriminator(nn.Module):
+    """CycleGAN's PatchGAN: pictures [N, H, W, C] -> a verdict [N, h, w, 1] on each 70x70 patch."""
+
+    width: int = 64
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        conv = partial(Conv, size=4, padding=1, kernel_init=_normal, dtype=self.dtype)
+        for level, stride in enumerate((2, 2, 2, 1)):
+            x = conv(self.width << level, stride=stride, name=f"hidden_{level}")(x)
+            x = nn.leaky_relu(instance_norm(x) if level else x, 0.2)
+        return conv(1, name="output")(x).astype(jnp.float32)
+
+
 class Mixer(nn.Module):
     """AdvMix's U-Net: views [N, H, W, V, 3] -> shares [N, H, W, V] that sum to 1 at each pixel."""
 
@@ -68,12 +81,12 @@ class Mixer(nn.Module):
         for level, share in enumerate(_MIXER_WIDTHS):
             down = _halving(share * self.width, self.dtype, f"down_{level}")
             x = down(nn.leaky_relu(x, 0.2) if level else x)
-            skips.append(x := _instance_norm(x) if 0 < level < innermost else x)
+            skips.append(x := instance_norm(x) if 0 < level < innermost else x)
         for level in range(innermost, -1, -1):
             features = skips[level - 1].shape[-1] if level else count
             kernel = self.param(f"up_{level}", _normal, (4, 4, features, x.shape[-1]))
             x = spatial.conv_up(nn.relu(x), kernel, self.dtype)
             if level:
-                x = jnp.concatenate([skips[level - 1], _instance_norm(x)], axis=-1)
+                x = jnp.concatenate([skips[level - 1], instance_norm(x)], axis=-1)
         logits = x[:, :height, :width] + self.param("bias", nn.initializers.zeros, (count,))
         return jax.nn.softmax(logits)

@@ -1,11 +1,11 @@
-"""What every pose model takes and gives."""
+"""What the loop asks of any network, and what every pose model takes and gives."""
 
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxpose.models.msbn import Context
 
@@ -22,7 +22,37 @@ class Outputs(NamedTuple):
     coarse_maps: jax.Array | None = None  # a first guess at `maps`, where those are finer
 
 
-class PoseModel(nn.Module):
+class Network(nn.Module):
+    """A subclass has a field `dtype`."""
+
+    convolutional = True  # whether most of its arithmetic is in convolutions
+
+    @nn.nowrap
+    def example(self) -> tuple[jax.Array, ...]:
+        """Inputs that give each variable its shape."""
+        raise NotImplementedError
+
+    @property
+    def blocks(self) -> int:
+        """How many blocks have a learning rate of their own, and can be frozen."""
+        return 0
+
+    @nn.nowrap
+    def layer_of(self, path: str) -> int:
+        """From 0 at the input to `blocks + 1`, which trains at the full rate."""
+        return self.blocks + 1 if path.startswith("decoder/") else 0
+
+
+def count_operations(model: Network, *inputs: ArrayLike) -> float:
+    """In a forward pass, by XLA's count."""
+    # In float32, Winograd's convolutions would spare some.
+    model = model.clone(dtype=jnp.bfloat16)
+    variables = jax.eval_shape(model.init, jax.random.key(0), *inputs)
+    lowered = jax.jit(model.apply).trace(variables, *inputs).lower()
+    return (lowered.cost_analysis() or lowered.compile().cost_analysis())["flops"]
+
+
+class PoseModel(Network):
     """A subclass's `__call__(images, modality, train=False)` returns `Outputs`.
 
     `images` is [N, H, W, 3], normalised, and `modality` is [N], an index into MSBN. The layers
@@ -37,7 +67,6 @@ class PoseModel(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     bottom_up = False  # whether it finds everyone in an image, not one person in a crop
-    convolutional = True  # whether most of its arithmetic is in convolutions
     reconstruction = False  # whether it stands in for a model that has no public definition
     additions = ()  # top-level parts that start by changing nothing, so a checkpoint may lack them
 
@@ -51,22 +80,13 @@ class PoseModel(nn.Module):
         return self.input_size[0] // 4, self.input_size[1] // 4
 
     @property
-    def blocks(self) -> int:
-        """How many blocks have a learning rate of their own, and can be frozen."""
-        return 0
-
-    @property
     def operations(self) -> float:
-        """In one crop's forward pass, by XLA's count."""
-        inputs = jnp.zeros((1, *self.input_size, 3)), jnp.zeros(1, jnp.int32)
-        variables = jax.eval_shape(self.init, jax.random.key(0), *inputs)
-        lowered = jax.jit(self.apply).trace(variables, *inputs).lower()
-        return (lowered.cost_analysis() or lowered.compile().cost_analysis())["flops"]
+        """In one crop's forward pass."""
+        return count_operations(self, *self.example())
 
     @nn.nowrap
-    def layer_of(self, path: str) -> int:
-        """From 0 at the input to `blocks + 1`, which trains at the full rate."""
-        return self.blocks + 1 if path.startswith("decoder/") else 0
+    def example(self) -> tuple[jax.Array, ...]:
+        return jnp.zeros((1, *self.input_size, 3)), jnp.zeros(1, jnp.int32)
 
     @nn.nowrap
     def contexts(self, modality: jax.Array, train: bool) -> tuple[Context, Context]:

@@ -32,10 +32,14 @@ class ConvNorm(nn.Module):
 
 
 class BasicBlock(nn.Module):
+    width: int = 0  # the input's, unless it is given
+    stride: int = 1
+
     @nn.compact
     def __call__(self, x: jax.Array, context: Context) -> jax.Array:
-        y = nn.relu(ConvNorm(x.shape[-1], 3, name="first")(x, context))
-        return ops.stored(nn.relu(x + ConvNorm(x.shape[-1], 3, name="second")(y, context)))
+        width = self.width or x.shape[-1]
+        y = nn.relu(ConvNorm(width, 3, self.stride, name="first")(x, context))
+        return _joined(x, ConvNorm(width, 3, name="second")(y, context), self.stride, context)
 
 
 class Bottleneck(nn.Module):
@@ -49,9 +53,13 @@ class Bottleneck(nn.Module):
         y = nn.relu(ConvNorm(self.width, 1, name="reduce")(x, context))
         y = nn.relu(ConvNorm(self.width, 3, self.stride, name="mix")(y, context))
         y = ConvNorm(4 * self.width, 1, name="expand")(y, context)
-        if x.shape != y.shape:
-            x = ConvNorm(4 * self.width, 1, self.stride, name="shortcut")(x, context)
-        return ops.stored(nn.relu(x + y))
+        return _joined(x, y, self.stride, context)
+
+
+def _joined(x: jax.Array, y: jax.Array, stride: int, context: Context) -> jax.Array:
+    if x.shape != y.shape:
+        x = ConvNorm(y.shape[-1], 1, stride, name="shortcut")(x, context)
+    return ops.stored(nn.relu(x + y))
 
 
 def early_stage(

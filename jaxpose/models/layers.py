@@ -54,3 +54,8 @@ class LayerNorm(nn.Module):
         scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
         bias = self.param("bias", _zeros, x.shape[-1:])
         return ops.layer_norm(x.astype(jnp.float32), scale, bias, self.epsilon)
+
+
+def instance_norm(x: jax.Array) -> jax.Array:
+    """Over each picture's pixels, with no weights."""
+    return jax.nn.standardize(x.astype(jnp.float32), axis=(1, 2), epsilon=1e-5)

@@ -1,6 +1,7 @@
 """Modality-specific BatchNorm (MAPE, section 3.2)."""
 
 from functools import partial
+from typing import Self
 
 import flax.linen as nn
 import jax
@@ -79,6 +80,11 @@ class Context(struct.PyTreeNode):
     modalities: int = struct.field(pytree_node=False)  # 1 gives plain BatchNorm
     train: bool = struct.field(pytree_node=False)
     dtype: DTypeLike = struct.field(pytree_node=False)
+
+    @classmethod
+    def frozen(cls, dtype: DTypeLike) -> Self:
+        """For a pretrained network that knows no modalities, and keeps its statistics."""
+        return cls(jnp.zeros(1, jnp.int32), 1, False, dtype)
 
     def norm(self, x: jax.Array, name: str) -> jax.Array:
         """A BatchNorm within the module that is running."""

@@ -30,7 +30,7 @@ def on_cpu() -> bool:
 
 
 def stored(x: jax.Array) -> jax.Array:
-    """For a residual block's output, which on a CPU each later block would compute all over."""
+    """Computed once. On a CPU, each reader of a residual sum would compute the whole chain anew."""
     return lax.optimization_barrier(x) if on_cpu() else x
 
 

@@ -60,7 +60,11 @@ def depthwise_conv(
 
 
 def conv_up(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
-    """The transposed convolution k4 s2 p1: [N, H, W, I] and [4, 4, O, I] give [N, 2H, 2W, O]."""
+    """The transposed convolution k4 s2 p1: [N, H, W, I] and [4, 4, O, I] give [N, 2H, 2W, O].
+
+    A 3x3 kernel gives PyTorch's k3 s2 p1 with an output padding of 1.
+    """
+    kernel = jnp.pad(kernel, [(0, 4 - len(kernel))] * 2 + [(0, 0)] * 2)
     if ops.on_cpu():
         if dtype == jnp.float32 and math.prod(x.shape[:3]) >= _WINOGRAD_UP_PIXELS:
             return winograd.conv_up(x.astype(dtype), kernel)
@@ -73,6 +77,11 @@ def conv_up(x: jax.Array, kernel: jax.Array, dtype: DTypeLike) -> jax.Array:
         dimension_numbers=_NHWC,
         transpose_kernel=True,
     )
+
+
+def reflect(x: jax.Array, margin: int) -> jax.Array:
+    """Pads by mirroring about the outermost pixels."""
+    return jnp.pad(ops.stored(x), [(0, 0), (margin,) * 2, (margin,) * 2, (0, 0)], "reflect")
 
 
 def repeat_pixels(x: jax.Array, factor: int) -> jax.Array:

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 
-from jaxpose.models.base import PoseModel
+from jaxpose.models.base import Network
 
 type Variables = dict[str, Any]
+
+QUICK_KEYS = "philox4x32"  # for initialisers: the default takes a second to compile for each shape
 
 
 def flatten(nested: Mapping[str, Any]) -> Variables:
@@ -39,7 +40,7 @@ def of_model(variables: Variables) -> Variables:
     }
 
 
-def count_parameters(model: PoseModel) -> int:
+def count_parameters(model: Network) -> int:
     return sum(x.size for x in within("params", shapes(model)).values())
 
 
@@ -49,21 +50,12 @@ def rounded(variables: Variables, dtype: DTypeLike) -> Variables:
     return {name: x.astype(dtype) if name.endswith(kernels) else x for name, x in variables.items()}
 
 
-def _initial(model: PoseModel, key: jax.Array) -> Variables:
-    return flatten(model.init(key, jnp.zeros((1, *model.input_size, 3)), jnp.zeros(1, jnp.int32)))
+def shapes(model: Network) -> Variables:
+    return flatten(jax.eval_shape(lambda: model.init(jax.random.key(0), *model.example())))
 
 
-def shapes(model: PoseModel) -> Variables:
-    return jax.eval_shape(lambda: _initial(model, jax.random.key(0)))
-
-
-def initialize(model: PoseModel, seed: int, given: Variables) -> Variables:
+def initialize(model: Network, seed: int, given: Variables) -> Variables:
     """`given`, and fresh values for all that it lacks."""
-
-    # Dropping the given ones inside `jit` spares compiling their initialisers.
-    @jax.jit
-    def missing(key: jax.Array) -> Variables:
-        return {name: value for name, value in _initial(model, key).items() if name not in given}
-
-    # Threefry, the default, takes ten times as long to compile for each shape of kernel.
-    return missing(jax.random.key(seed, impl="philox4x32")) | given
+    # Outside `jit`, each shape of kernel is compiled only once.
+    key = jax.random.key(seed, impl=QUICK_KEYS)
+    return flatten(model.lazy_init(key, *jax.eval_shape(model.example))) | given

@@ -70,7 +70,7 @@ def _results(folder: Path) -> Iterator[Result]:
     if not workdir.run_file.exists():
         raise UserError(f"{folder} is not a workdir: it has no {workdir.run_file.name}.")
     if not (paths := sorted(workdir.evaluations.glob("*/scores.json"))):
-        raise UserError(f"{folder} has no scores yet. Finish its training, or run eval on it.")
+        raise UserError(f"{folder} has no pose scores. Finish its training, or run eval on it.")
     run = workdir.read()
     model = ModelCard.from_json(run["card"]).model
     for path in paths:

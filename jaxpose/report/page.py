@@ -12,24 +12,34 @@ from matplotlib.figure import Figure
 
 from jaxpose.errors import UserError
 from jaxpose.formats.files import read_json, write_atomically
+from jaxpose.formats.images import encode_jpeg, read_image
 from jaxpose.formats.results import Pose, format_poses
 from jaxpose.metrics.multimodal import table
 from jaxpose.training.history import read_history
 from jaxpose.training.workdir import Workdir
 
+HELD_OUT, SUMMARY, SHEET = "held-out", "translation.json", "contact_sheet.png"
+
+_RIVALS = {"cstm": "CSTM alone", "gray": "Greyscale", "flat": "The best flat image"}
 _CURVES = {
     "pose_loss": "Pose loss",
     "mal": "MAL",
     "feature_rms": "Feature RMS",
     "pull": "Tags' pull",
     "push": "Tags' push",
+    "gan_loss": "CSTM: GAN",
+    "cycle_loss": "CSTM: cycle",
+    "cross_loss": "CSTM: cross",
+    "style_loss": "Style",
+    "pixel_loss": "Distance from the real infrared",
+    "hot_pixel_loss": "AMG: that distance on people",
     "discriminator_loss": "Discriminator's loss",
     "teacher_loss": "Distance from the teacher",
     "gradient_norm": "Gradient norm",
     "learning_rate": "Learning rate",
     "crops_per_second": "Crops per second",
 }
-_LOGARITHMIC = ("pose_loss", "mal", "gradient_norm")
+_LOGARITHMIC = ("pose_loss", "mal", "style_loss", "gradient_norm")
 _FEATURES = "features.png"
 _MARK = b'<meta name="generator" content="jaxpose">'
 
@@ -56,6 +66,15 @@ def check_replaceable(folder: Path) -> None:
         raise UserError(f"{path} was not written by jaxpose. Choose another --out.")
 
 
+def quality_table(summary: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    rows = {"Translated": summary} | {
+        x: summary[key] for key, x in _RIVALS.items() if key in summary
+    }
+    return ["Picture", "SSIM", "PSNR, dB"], [
+        [title, f"{row['SSIM']:.1f}", f"{row['PSNR']:.2f}"] for title, row in rows.items()
+    ]
+
+
 def write_report(folder: Path) -> Path:
     """From a workdir, or any folder with `evaluations` in it."""
     workdir, evaluations = Workdir(folder), []
@@ -71,6 +90,7 @@ def write_report(folder: Path) -> Path:
     page = environment.get_template("page.html").render(
         title=folder.resolve().name,
         evaluations=evaluations,
+        translation=_translation(workdir.evaluations / HELD_OUT),
         curves=_curves(read_history(workdir.metrics)),
         config=json.dumps(workdir.read()["config"], indent=2)
         if workdir.run_file.exists()
@@ -80,16 +100,23 @@ def write_report(folder: Path) -> Path:
     return folder / "report.html"
 
 
+def _translation(folder: Path) -> dict[str, Any] | None:
+    if not (folder / SUMMARY).exists():
+        return None
+    summary, sheet = read_json(folder / SUMMARY), encode_jpeg(read_image(folder / SHEET))
+    return summary | {"table": quality_table(summary), "sheet": base64.b64encode(sheet).decode()}
+
+
 def _curves(history: list[dict[str, float]]) -> str | None:
     """A PNG in base64."""
     if not history:
         return None
-    names = [name for name in _CURVES if name in history[-1]]
+    names = [name for name in _CURVES if any(name in row for row in history)]
     figure = Figure(figsize=(12, 5.5), dpi=110, layout="constrained")
     for index, name in enumerate(names, 1):
         axes = figure.add_subplot(2, (len(names) + 1) // 2, index)
-        values = [row[name] for row in history]
-        axes.plot([row["step"] for row in history], values, marker="." if len(values) < 30 else "")
+        steps, values = zip(*((x["step"], x[name]) for x in history if name in x), strict=True)
+        axes.plot(steps, values, marker="." if len(values) < 30 else "")
         axes.set(title=_CURVES[name], xlabel="step")
         if name in _LOGARITHMIC and min(values) > 0:
             axes.set_yscale("log")

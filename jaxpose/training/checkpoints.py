@@ -12,7 +12,8 @@ from etils import epath
 from jax.sharding import NamedSharding
 
 from jaxpose.errors import UserError
-from jaxpose.models.variables import Variables, of_model
+from jaxpose.models.base import Network
+from jaxpose.models.variables import Variables, of_model, shapes
 from jaxpose.training.step import State
 
 KEPT = 2
@@ -64,10 +65,10 @@ def newest_step(folder: Path) -> int | None:
     return max((int(path.name) for path in folder.glob("*") if path.name.isdecimal()), default=None)
 
 
-def read_variables(folder: Path, step: int, like: Variables) -> Variables:
+def read_variables(folder: Path, step: int, model: Network) -> Variables:
     """Reads the weights alone, and changes nothing: the run may still be going."""
     path = (folder / str(step) / "variables").resolve()
-    empty = {name: np.empty(x.shape, x.dtype) for name, x in like.items()}
+    empty = {name: np.empty(x.shape, x.dtype) for name, x in shapes(model).items()}
     with _reading(path):
         return ocp.StandardCheckpointHandler().restore(
             epath.Path(path), args=ocp.args.StandardRestore(empty)

@@ -3,6 +3,7 @@
 import functools
 import os
 import statistics
+import threading
 import timeit
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,11 +17,14 @@ from jax.typing import DTypeLike
 
 from jaxpose.errors import UserError
 from jaxpose.models import ops
-from jaxpose.models.base import PoseModel
+from jaxpose.models.base import Network
+from jaxpose.models.variables import Variables, nest, rounded
 from jaxpose.training.memory import keep_freed_memory, release_freed_memory
 
 PRECISIONS = ("auto", "bfloat16", "float32")
 CACHE_BYTES = 2 << 30
+
+_DEVICE = threading.Lock()  # or threads would compile the same shape, and each hold its memory
 
 
 def shardings(devices: Sequence[jax.Device]) -> tuple[NamedSharding, NamedSharding]:
@@ -46,7 +50,7 @@ def _has_bfloat16() -> bool:
     return device.platform == "tpu" or float(device.compute_capability) >= 8
 
 
-def compile_tuned(function: Callable[..., Any], model: PoseModel, **options: Any) -> Any:
+def compile_tuned(function: Callable[..., Any], model: Network, **options: Any) -> Any:
     """`jax.jit`, with the compiler settings that measured fastest for `model` on this platform."""
     on_cpu = jax.default_backend() == "cpu"
     onednn = on_cpu and model.convolutional and model.dtype == jnp.bfloat16
@@ -63,6 +67,19 @@ def compile_tuned(function: Callable[..., Any], model: PoseModel, **options: Any
             jax.block_until_ready(outputs)
             release_freed_memory()
         return outputs
+
+    return run
+
+
+def compile_inference(model: Network, variables: Variables, method: str = "__call__") -> Any:
+    """A method of `model` on one device, from arrays to arrays. Threads take turns at it."""
+    tune_process()
+    placed = jax.device_put(nest(rounded(variables, model.dtype)), jax.local_devices()[0])
+    compiled = compile_tuned(functools.partial(model.apply, method=method), model)
+
+    def run(*inputs: np.ndarray) -> Any:
+        with _DEVICE:
+            return jax.device_get(compiled(placed, *inputs))
 
     return run
 
@@ -92,3 +109,8 @@ def product_rate(dtype: DTypeLike, repeats: int = 5) -> float:
     product = jax.jit(functools.partial(jnp.matmul, preferred_element_type=jnp.float32))
     seconds = timeit.repeat(lambda: product(a, b).block_until_ready(), repeat=repeats + 1, number=1)
     return 2 * rows * inner * columns / statistics.median(seconds[1:])
+
+
+def describe_devices(dtype: DTypeLike) -> str:
+    count, kind = jax.device_count(), jax.default_backend().upper()
+    return f"in {dtype} on {count} {kind} device{'s' * (count > 1)}"

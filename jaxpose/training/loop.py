@@ -14,8 +14,8 @@ import jax.numpy as jnp
 
 from jaxpose.data.pipeline import Batches
 from jaxpose.errors import UserError
-from jaxpose.methods.targets import Metrics
-from jaxpose.models.variables import Variables, shapes
+from jaxpose.methods.base import Metrics
+from jaxpose.models.variables import Variables
 from jaxpose.training import hosts
 from jaxpose.training.checkpoints import Checkpoints
 from jaxpose.training.devices import shardings
@@ -30,37 +30,46 @@ LARGEST_WEIGHT = 1e4
 
 @dataclass(frozen=True, kw_only=True)
 class Loop:
+    """One phase of a run. Its steps carry on from those of the phases before."""
+
     trainer: Trainer
+    initial: Callable[[], Variables]
     batches: Batches
     workdir: Workdir
     checkpoint_every: int
     log_every: int
 
+    @property
+    def last_step(self) -> int:
+        return self.trainer.first_step + self.trainer.steps
+
     def run(
         self,
-        initial: Callable[[], Variables],
         last_step: int,
         should_stop: Callable[[], bool] = lambda: False,
         on_step: Callable[[int, float], None] = lambda step, loss: None,
     ) -> int:
-        """Trains from the newest checkpoint, or else from `initial()`. Returns the step reached."""
+        """Trains from this phase's newest checkpoint, or else from `initial()`.
+
+        Returns the step reached.
+        """
         replicated, split = shardings(jax.devices())
-        checkpoints = Checkpoints(self.workdir.checkpoints)
         if (step := self.workdir.step or 0) >= last_step:
             return step
+        checkpoints = Checkpoints(self.workdir.checkpoints)
         place = partial(jax.tree.map, partial(jax.make_array_from_process_local_data, split))
         prefetched = grain.experimental.ThreadPrefetchIterDataset(
             self.batches.between(step, last_step).map(place), prefetch_buffer_size=2
         )
         batches = iter(prefetched)
-        if step:
-            like = jax.eval_shape(self.trainer.start, shapes(self.trainer.method.model))
+        if step > self.trainer.first_step:
+            like = jax.eval_shape(self.trainer.start, self.trainer.method.given)
             state = checkpoints.restore(step, like, replicated)
         else:
-            state = self.trainer.place(initial(), replicated)
+            state = self.trainer.place(self.initial(), replicated)
         history = History(self.workdir, step) if hosts.is_leader() else None
         watch = _Watch(
-            on_step, crops_per_step=self.batches.batch_size * len(self.batches.examples.views)
+            on_step, crops_per_step=self.batches.batch_size * self.batches.examples.crops
         )
         train_step, stopping = self.trainer.compile(replicated), False
 
@@ -69,7 +78,7 @@ class Loop:
                 state, metrics = train_step(state, watch.wait_for(batches))
                 step += 1
                 watch.add(step, metrics)
-                due = step == 1 or step % self.log_every == 0
+                due = step == self.trainer.first_step + 1 or step % self.log_every == 0
                 # Hosts must stop at the same step, and asking each other stalls their devices.
                 stopping = (due or jax.process_count() == 1) and any(hosts.gather(should_stop()))
                 if (due or step == last_step) and (values := watch.summary()) and history:
@@ -88,8 +97,9 @@ class Loop:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             raise UserError(
-                f"The device ran out of memory with accumulate={self.trainer.accumulate}. "
-                f"Raise that, or set remat=true. {self._kept(checkpoints)}"
+                f"The device ran out of memory with {self.batches.batch_size} examples in "
+                f"{self.trainer.accumulate} passes. Lower batch_size; or, for a pose model, raise "
+                f"accumulate or set remat=true. {self._kept(checkpoints)}"
             ) from error
         finally:
             batches.close()

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import optax
 
 from jaxpose.errors import UserError
-from jaxpose.methods.supervised import ADVERSARY
-from jaxpose.models.base import PoseModel
+from jaxpose.methods.base import ADVERSARY, Method
+from jaxpose.models.base import Network
 from jaxpose.models.variables import Variables
 
 SCHEDULES = ("step", "linear")
@@ -22,10 +22,12 @@ class Optimizer:
     learning_rate: float = 5e-4
     schedule: str = "step"
     drops: tuple[float, ...] = (170 / 210, 200 / 210)  # of `step`, as shares of the run
+    hold: float = 0.0  # of `linear`: the share of the run before the rate starts to fall
     warmup_steps: int = 500
     weight_decay: float = 0.1
     encoder_share: float = 1.0  # of the rate, before the decay by layer
     layer_decay: float = 1.0
+    beta1: float = 0.9
     beta2: float = 0.999
     clip_norm: float = 1.0  # 0 leaves gradients as they are
     frozen_blocks: int = 0  # any number above 0 freezes the embeddings too
@@ -37,6 +39,8 @@ class Optimizer:
             raise UserError("optimizer.learning_rate must be above 0.")
         if not all(isinstance(share, float) and 0 < share < 1 for share in self.drops):
             raise UserError("optimizer.drops are shares of the run, between 0 and 1.")
+        if not (0 <= self.hold < 1 and 0 <= self.beta1 < 1):
+            raise UserError("optimizer.hold and optimizer.beta1 are at least 0, and below 1.")
         if not (0 < self.layer_decay <= 1 and 0 < self.beta2 < 1):
             raise UserError("optimizer.layer_decay and optimizer.beta2 must lie between 0 and 1.")
 
@@ -48,20 +52,22 @@ class Optimizer:
         if self.schedule == "step":
             decay = 0.1 ** sum(step >= round(share * steps) for share in self.drops)
         else:
-            decay = jnp.minimum((steps - step) / (steps - warmup), 1)
+            decay = jnp.minimum((steps - step) / (steps - max(warmup, self.hold * steps)), 1)
         return jnp.asarray(self.learning_rate * warmth * decay)
 
-    def trainable(self, model: PoseModel, variables: Variables) -> Variables:
+    def trainable(self, method: Method, variables: Variables) -> Variables:
         first = self.frozen_blocks + 1 if self.frozen_blocks else 0
+
+        def frozen(name: str) -> bool:
+            pretrained = name.startswith("params/") and not name.startswith("params/branch/")
+            return pretrained and _layer(method.model, name) < first
+
         return {
-            name: value
-            for name, value in variables.items()
-            if name.startswith((f"{ADVERSARY}/", "params/branch/"))
-            or (name.startswith("params/") and _layer(model, name) >= first)
+            name: x for name, x in variables.items() if method.trains(name) and not frozen(name)
         }
 
     def build(
-        self, model: PoseModel, steps: int, adversary: dict[str, Any] | None = None
+        self, model: Network, steps: int, adversary: dict[str, Any] | None = None
     ) -> optax.GradientTransformation:
         """`adversary` says how a second network's settings differ, where there is one."""
         own = self._chain(steps, lambda name: self._share(model, name))
@@ -89,6 +95,7 @@ class Optimizer:
             optax.stateless(clipped),
             optax.adamw(
                 lambda step: self.rate(step, steps),
+                b1=self.beta1,
                 b2=self.beta2,
                 weight_decay=self.weight_decay,
                 mask=lambda parameters: _by_name(decayed, parameters),
@@ -96,12 +103,12 @@ class Optimizer:
             optax.stateless(lambda updates, _: _by_name(lambda name, x: x * share(name), updates)),
         )
 
-    def _share(self, model: PoseModel, name: str) -> float:
+    def _share(self, model: Network, name: str) -> float:
         below_top = model.blocks + 1 - _layer(model, name)
         return self.encoder_share * self.layer_decay**below_top if below_top else 1.0
 
 
-def _layer(model: PoseModel, name: str) -> int:
+def _layer(model: Network, name: str) -> int:
     return model.layer_of(name.removeprefix("params/"))
 
 

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import NamedSharding
 
-from jaxpose.methods.supervised import Extras, Supervised
-from jaxpose.methods.targets import Batch, Metrics
-from jaxpose.models.variables import Variables, of_model
+from jaxpose.methods.base import Batch, Extras, Method, Metrics
+from jaxpose.models.variables import QUICK_KEYS, Variables, of_model
 from jaxpose.training.devices import compile_tuned
 from jaxpose.training.optimizer import Optimizer
 
@@ -23,9 +22,10 @@ class State(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
-    method: Supervised
+    method: Method
     optimizer: Optimizer
     steps: int
+    first_step: int = 0  # of a run that earlier phases have begun
     seed: int = 0
     accumulate: int = 1  # passes that one batch is cut into
 
@@ -34,13 +34,13 @@ class Trainer:
         return self.optimizer.build(self.method.model, self.steps, self.method.adversary_optimizer)
 
     def start(self, variables: Variables) -> State:
-        _, key = jax.random.split(jax.random.key(self.seed))
+        _, key = jax.random.split(jax.random.key(self.seed, impl=QUICK_KEYS))
         variables = variables | self.method.own_variables(variables, key)
-        trainable = self.optimizer.trainable(self.method.model, variables)
-        return State(jnp.zeros((), jnp.int32), variables, self._transform.init(trainable))
+        trainable = self.optimizer.trainable(self.method, variables)
+        return State(jnp.int32(self.first_step), variables, self._transform.init(trainable))
 
     def place(self, variables: Variables, replicated: NamedSharding) -> State:
-        """The state at step 0, on the sharding's devices."""
+        """The state at the first step, on the sharding's devices."""
         return jax.jit(self.start, out_shardings=replicated)(jax.device_get(variables))
 
     def compile(self, replicated: NamedSharding) -> Any:
@@ -51,8 +51,9 @@ class Trainer:
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.key(self.seed), state.step)
+        done = state.step - self.first_step
         gradients, (statistics, metrics) = self._mean_gradients(
-            state.variables, batch, key, state.step / self.steps
+            state.variables, batch, key, done / self.steps
         )
         trainable = {name: state.variables[name] for name in gradients}
         updates, optimizer = self._transform.update(gradients, state.optimizer, trainable)
@@ -60,7 +61,7 @@ class Trainer:
         variables = state.variables | statistics | trained
         metrics |= {
             "gradient_norm": optax.tree.norm(of_model(gradients)),
-            "learning_rate": self.optimizer.rate(state.step, self.steps),
+            "learning_rate": self.optimizer.rate(done, self.steps),
         }
         return State(state.step + 1, variables, optimizer), metrics
 
@@ -70,7 +71,7 @@ class Trainer:
         differentiate = jax.grad(
             lambda trainable: self.method(variables | trainable, batch, key, progress), has_aux=True
         )
-        return differentiate(self.optimizer.trainable(self.method.model, variables))
+        return differentiate(self.optimizer.trainable(self.method, variables))
 
     def _mean_gradients(
         self, variables: Variables, batch: Batch, key: jax.Array, progress: jax.Array
@@ -91,7 +92,7 @@ class Trainer:
 
         # Each pass takes every n-th person, so that nobody moves to another device.
         parts = jax.tree.map(lambda x: x.reshape(-1, passes, *x.shape[1:]).swapaxes(0, 1), batch)
-        zeros = optax.tree.zeros_like(self.optimizer.trainable(self.method.model, variables))
+        zeros = optax.tree.zeros_like(self.optimizer.trainable(self.method, variables))
         statistics = {name: x for name, x in variables.items() if name.startswith("batch_stats/")}
         (gradients, statistics), metrics = jax.lax.scan(
             add_pass, (zeros, statistics), (parts, jax.random.split(key, passes))

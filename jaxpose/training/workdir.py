@@ -11,16 +11,24 @@ import filelock
 
 from jaxpose.errors import UserError
 from jaxpose.formats.files import check_version, read_json, write_atomically
-from jaxpose.models.variables import flatten, shapes
+from jaxpose.models.variables import flatten
 from jaxpose.training import checkpoints
-from jaxpose.weights.card import ModelCard
+from jaxpose.weights.card import ModelCard, TranslatorCard, read_card
 from jaxpose.weights.export import Weights
 
 FORMAT_VERSION = 1
 # These leave what is learnt as it is. The data may move, since its labels are compared instead.
-FREE_FIELDS = ("checkpoint_every", "log_every", "remat", "data/workers", "data/root")
+FREE_FIELDS = (
+    "checkpoint_every",
+    "log_every",
+    "remat",
+    "data/workers",
+    "data/root",
+    "data/amg_root",
+)
 
 _LOCK = ".lock"
+_MOST_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,10 @@ class Workdir:
         return self.path / "evaluations"
 
     @property
+    def levels(self) -> Path:
+        return self.path / "levels"
+
+    @property
     def step(self) -> int | None:
         return checkpoints.newest_step(self.checkpoints)
 
@@ -66,12 +78,14 @@ class Workdir:
             lock.release()
 
     def read(self) -> dict[str, Any]:
-        """`config`, `card`, `steps`, and `labels`, a hash of the training labels."""
+        """`config`, `card`, `steps`, and `labels`, a hash of what it is trained on."""
         run = read_json(self.run_file)
         check_version(run.get("format_version"), FORMAT_VERSION, self.run_file)
         return run
 
-    def write(self, config: Mapping[str, Any], card: ModelCard, steps: int, labels: str) -> None:
+    def write(
+        self, config: Mapping[str, Any], card: ModelCard | TranslatorCard, steps: int, labels: str
+    ) -> None:
         run = {"config": config, "card": card.to_json(), "steps": steps, "labels": labels}
         write_atomically(
             self.run_file, json.dumps({"format_version": FORMAT_VERSION} | run, indent=1)
@@ -88,6 +102,7 @@ class Workdir:
                 self.metrics,
                 self.events,
                 self.evaluations,
+                self.levels,
                 self.path / "report.html",
             )
             if taken := [path for path in ours if path.exists()]:
@@ -102,9 +117,16 @@ class Workdir:
             if name not in FREE_FIELDS and stored.get(name) != given.get(name)
         ]
         if changes:
+            changes[_MOST_SHOWN:] = ["  and more"] * (len(changes) > _MOST_SHOWN)
             remedy = "Resume it with the same config, or choose another --workdir."
             raise UserError(
                 "\n".join([f"{self.path} holds a run with another config:", *changes, remedy])
+            )
+
+    def check_data(self, labels: str, others: str) -> None:
+        if self.read()["labels"] != labels:
+            raise UserError(
+                f"{self.path} was trained on {others}. Restore them, or choose another --workdir."
             )
 
     def weights(self) -> Weights:
@@ -112,6 +134,6 @@ class Workdir:
         run = self.read()
         if (step := self.step) is None:
             raise UserError(f"{self.path} has no checkpoint yet. Let its training run for longer.")
-        card = ModelCard.from_json(run["card"])
-        variables = checkpoints.read_variables(self.checkpoints, step, shapes(card.model))
+        card = read_card(run["card"])
+        variables = checkpoints.read_variables(self.checkpoints, step, card.model)
         return Weights(card, variables, run["config"])

@@ -1,4 +1,4 @@
-"""All that weights need beside them to turn pixels into joints."""
+"""All that weights need beside them to turn pixels into joints, or into heat."""
 
 import dataclasses
 import inspect
@@ -9,11 +9,13 @@ from typing import Any, Self
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.keypoints.codecs import CODECS, Codec
 from jaxpose.keypoints.skeleton import Skeleton
-from jaxpose.models.base import PoseModel
+from jaxpose.models.base import Network, PoseModel
+from jaxpose.models.icstn import Icstn
 from jaxpose.models.registry import class_of_family, family_of
 
 # Flax's bookkeeping, and the choices that each machine makes for itself.
 _NOT_STORED = ("parent", "name", "dtype", "remat")
+_TRANSLATOR = "icstn"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +77,26 @@ class ModelCard:
         )
 
 
-def fields_of(model: PoseModel) -> dict[str, Any]:
+@dataclass(frozen=True, kw_only=True)
+class TranslatorCard:
+    model: Icstn
+    longest_side: int  # in pixels; larger pictures are shrunk to it
+    cstm_steps: int  # AMG's training starts after these
+    style_network: str | None
+    masks: str | None  # the source of those that AMG was trained on
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"architecture": _TRANSLATOR, "model": fields_of(self.model)}
+
+
+def read_card(fields: Mapping[str, Any]) -> ModelCard | TranslatorCard:
+    if fields["architecture"] != _TRANSLATOR:
+        return ModelCard.from_json(fields)
+    rest = {name: x for name, x in fields.items() if name not in ("architecture", "model")}
+    return TranslatorCard(model=Icstn(**fields["model"]), **rest)
+
+
+def fields_of(model: Network) -> dict[str, Any]:
     names = inspect.signature(type(model)).parameters
     return {name: getattr(model, name) for name in names if name not in _NOT_STORED}
 

@@ -11,15 +11,15 @@ import safetensors.numpy
 from jaxpose.errors import UserError
 from jaxpose.formats.files import check_version, write_atomically
 from jaxpose.models.variables import Variables, shapes
-from jaxpose.weights.card import ModelCard
+from jaxpose.weights.card import read_card
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 1
 _KEY = "jaxpose"
 
 
-class Weights(NamedTuple):
-    card: ModelCard
+class Weights[Card](NamedTuple):
+    card: Card  # a `ModelCard` or a `TranslatorCard`
     variables: Variables
     config: dict[str, Any] | None = None  # of the run that trained them
 
@@ -53,7 +53,7 @@ def read_export(path: Path) -> Weights:
     with open_tensors(path) as file:
         header = json.loads(file.metadata()[_KEY])
         check_version(header.get("format_version"), FORMAT_VERSION, path)
-    card, variables = ModelCard.from_json(header["card"]), read_tensors(path)
+    card, variables = read_card(header["card"]), read_tensors(path)
     check_tensors(variables, shapes(card.model), path)
     return Weights(card, variables, header["config"])
 

@@ -12,7 +12,7 @@ from jaxpose.formats.files import read_json
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.models.vitpose import ViTPose
 from jaxpose.weights.export import read_tensors
-from jaxpose.weights.names import convert
+from jaxpose.weights.names import Tensors, convert
 from jaxpose.weights.pickled import read_pickled
 from jaxpose.weights.pretrained import Pretrained
 from jaxpose.weights.recognition import recognise, usual_skeleton
@@ -40,19 +40,22 @@ def locate(source: str) -> Path:
         ) from error
 
 
-def open_folder(folder: Path) -> Pretrained:
+def read_folder(folder: Path) -> Tensors:
     files = [*folder.glob("model.safetensors")] or sorted(folder.glob("model-*-of-*.safetensors"))
     if not files and not (folder / PICKLED_NAME).exists():
         raise UserError(f"{folder} holds no model.safetensors. Give any other file by its name.")
-    config = read_json(folder / "config.json")
+    tensors = {name: x for file in files for name, x in read_tensors(file).items()}
+    return tensors or read_pickled(folder / PICKLED_NAME)[0]
+
+
+def open_folder(folder: Path) -> Pretrained:
+    tensors, config = read_folder(folder), read_json(folder / "config.json")
     kind, from_timm = config.get("model_type"), config.get("pretrained_cfg")
     if kind not in MODEL_TYPES and not from_timm:
         raise UserError(
             f"{folder} is of type {kind!r}; jaxpose reads {', '.join(MODEL_TYPES)}, and timm's "
             "ResNet, HRNet and ViT."
         )
-    tensors = {name: x for file in files for name, x in read_tensors(file).items()}
-    tensors = tensors or read_pickled(folder / PICKLED_NAME)[0]
     if from_timm:
         normalization = {name: tuple(from_timm[name]) for name in ("mean", "std")}
         return dataclasses.replace(recognise(folder, tensors, {}), normalization=normalization)

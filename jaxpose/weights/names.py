@@ -115,6 +115,13 @@ def _regrouped(tensors: Tensors) -> Tensors:
 def _convert(name: str, tensor: np.ndarray, of_batch_norm: bool) -> tuple[str, np.ndarray]:
     for pattern, new in _PATTERNS:
         name = pattern.sub(new, name)
+    return to_variable(name, tensor, of_batch_norm)
+
+
+def to_variable(
+    name: str, tensor: np.ndarray, of_batch_norm: bool = False
+) -> tuple[str, np.ndarray]:
+    """`name` is our path, a dot, and PyTorch's word for the kind of tensor."""
     path, _, kind = name.partition(".")
     if tensor.ndim == 4:
         tensor = tensor.transpose(2, 3, 1, 0)

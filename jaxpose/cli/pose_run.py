@@ -1,0 +1,117 @@
+"""The training of a pose model: its data, its one phase, and its score."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from datasets_tfds.coco_mm import BY_HAND, TRAINING_PEOPLE, CocoMm
+from jaxpose.cli import datasets
+from jaxpose.cli.architecture import build_model
+from jaxpose.cli.console import console, duration
+from jaxpose.cli.eval import score_model, show
+from jaxpose.cli.recipe import Recipe
+from jaxpose.errors import FetchError, UserError
+from jaxpose.inference.loading import estimator_for
+from jaxpose.inference.translation import open_translator
+from jaxpose.keypoints.skeleton import COCO
+from jaxpose.models import ops
+from jaxpose.models.base import PoseModel
+from jaxpose.training import hosts
+from jaxpose.training.devices import describe_devices, product_rate
+from jaxpose.training.loop import Loop
+from jaxpose.training.workdir import Workdir
+from jaxpose.weights.card import ModelCard
+
+LONG_RUN_SECONDS = 3600
+
+
+class PoseRun:
+    def __init__(self, config: Any) -> None:
+        self.recipe, data = Recipe(config), config.data
+        self.kind = datasets.builder_class(data.name)
+        datasets.check_modalities(self.kind, self.recipe.views)
+        translator = open_translator(data.translator)
+        self.training, self.validation = (
+            datasets.find(data.name, data.root, split, translator, masks)
+            for split, masks in (("train", data.masks), (None, data.validation_masks))
+        )
+
+    def plan(self, workdir: Workdir) -> list[Loop]:
+        if workdir.step is None:
+            _check_model(self.recipe, self.kind)
+        for builder in (self.training, self.validation):
+            datasets.prepare(builder)
+        return [_plan(self.recipe, self.training, workdir)]
+
+    def finish(self, workdir: Workdir) -> None:
+        estimator = estimator_for(workdir.weights(), precision=self.recipe.config.precision)
+        scores = score_model(estimator, self.validation, workdir.path, workdir.step)
+        if hosts.is_leader():
+            show(scores)
+
+
+def _check_model(recipe: Recipe, kind: type[datasets.PoseBuilder]) -> None:
+    """Refuses a bad model, and warns of a slow one, before any data is fetched or built."""
+    downloads_coco = kind is CocoMm and not recipe.config.data.root
+    try:
+        model = recipe.card(COCO).model
+    except FetchError as error:
+        if not downloads_coco:
+            raise
+        if not recipe.config.steps:  # a paper's recipe, whose model is known without its weights
+            _warn_if_slow(
+                recipe, build_model(recipe.config, len(COCO), None), recipe.steps(TRAINING_PEOPLE)
+            )
+        raise UserError(f"{error}\n{BY_HAND}") from error
+    datasets.check_scorable(kind, model.bottom_up)
+    if downloads_coco:
+        _warn_if_slow(recipe, model, recipe.steps(TRAINING_PEOPLE))
+
+
+def _plan(recipe: Recipe, training: datasets.PoseBuilder, workdir: Workdir) -> Loop:
+    config, split, facts = recipe.config, training.stored("train"), training.facts("train")
+    labels = facts["labels"] + facts.get("weights", "")
+    if workdir.step is None:
+        card = recipe.card(split.skeleton)
+    else:
+        card = ModelCard.from_json(workdir.read()["card"])
+        others = f"other labels than those in {config.data.root}, or another translator's weights"
+        workdir.check_data(labels if card.skeleton == split.skeleton else "", others)
+        console.print(f"Resuming from step {workdir.step}.")
+    people, unit = np.array(facts["people"]), "people"
+    if card.model.bottom_up:
+        people, unit = people[np.unique(people[:, 0], return_index=True)[1]], "images"
+    steps = recipe.steps(len(people))
+    if workdir.step is None and hosts.is_leader():
+        workdir.write(config.to_dict(), card, steps, labels)
+    console.print(
+        f"{workdir.path}: {steps:,} steps of {config.batch_size} of the {len(people):,} {unit}, "
+        f"{' and '.join(recipe.views)}, {describe_devices(recipe.dtype)}."
+    )
+    if not card.skeleton.can_mirror:
+        console.print("The joints' names do not pair left with right, so no crop is mirrored.")
+    if workdir.step is None and config.data.root:
+        _warn_if_slow(recipe, card.model, steps)
+    return Loop(
+        trainer=recipe.trainer(card, steps),
+        initial=lambda: recipe.initial_variables(card),
+        batches=recipe.batches(card, split, people),
+        workdir=workdir,
+        checkpoint_every=config.checkpoint_every,
+        log_every=config.log_every,
+    )
+
+
+def _warn_if_slow(recipe: Recipe, model: PoseModel, steps: int) -> None:
+    if not ops.on_cpu():
+        return
+    per_crop = 4 * model.operations  # three passes, at about three quarters of the full rate
+    crops = steps * recipe.config.batch_size * len(recipe.views)
+    seconds = crops * per_crop / product_rate(recipe.dtype) / jax.process_count()
+    if seconds > LONG_RUN_SECONDS:
+        console.print(
+            f"No GPU was found: on this CPU the run would take about {duration(seconds)}.\n"
+            "For a CPU there are --config=mape_vit:demo (no data needed) and --config=mape_vit:cpu "
+            "(a real model). For an NVIDIA GPU, install jaxpose's `cuda` extra."
+        )
