@@ -26,7 +26,7 @@ PAPER: dict[str, Any] = {
     "data": {"root": "", "amg_root": "", "masks": "", "held_out": 0.1, "workers": -1},
     "crop": {"size": (256, 256)},
     "model": {"heat_levels": 3, "width": 64, "cstm_depth": 9, "amg_depth": 6, "longest_side": 1280},
-    "warm_up": {"share": 0.0, "learning_rate": 6e-4},  # before the first stage; not in the paper
+    "warm_up": {"share": 0.0, "learning_rate": 1.2e-4},  # before the first stage; not in the paper
     "cstm": {
         "resize": (286, 286),
         "gan": 1.0,
@@ -54,23 +54,23 @@ PAPER: dict[str, Any] = {
 }
 
 CPU: dict[str, Any] = {
-    "steps": 4400,
+    "steps": 4500,
     "precision": "float32",  # which has Winograd's convolutions
     "checkpoint_every": 500,
     "style_network": "timm/resnet18.a1_in1k",
-    "crop": {"size": (176, 144)},
-    "model": {"width": 16, "cstm_depth": 6, "amg_depth": 3, "longest_side": 320},
-    "warm_up": {"share": 0.87},
+    "crop": {"size": (144, 224)},
+    "model": {"width": 16, "cstm_depth": 3, "amg_depth": 3, "longest_side": 256},
+    "warm_up": {"share": 0.92},
     "cstm": {"resize": (), "pixel": 200.0, "discriminator_width": 16},
     "amg": {
         "batch_size": 0,
-        "share": 0.22,
-        "learning_rate": 7e-4,
+        "share": 0.2,
+        "learning_rate": 3e-4,
         "hot_pixel": 0.2,
-        "hot_chance": 0.6,
-        "hot_zoom": 3.0,
+        "hot_chance": 0.5,
+        "hot_zoom": 2.5,
     },
-    "optimizer": {"hold": 0.3},
+    "optimizer": {"learning_rate": 1e-4, "hold": 0.3},
 }
 
 

@@ -132,6 +132,10 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         return metadata[split]
 
     def download_and_prepare(self, **kwargs: Any) -> None:
+        if "://" in str(self.data_dir):
+            raise UserError(
+                f"{self.data_dir} is a bucket. Build on a file system, and copy it there."
+            )
         config = kwargs.pop("download_config", None) or tfds.download.DownloadConfig()
         if config.beam_options and not config.beam_runner:  # which TFDS would build without Beam
             runner = config.beam_options.get_all_options()["runner"] or "DirectRunner"

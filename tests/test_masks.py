@@ -71,12 +71,31 @@ def test_results_go_by_ids_and_scores(picture, tmp_path):
             "a",
             "rotated",
         ),
+        (instances(categories=[{"id": 0, "name": "dog"}]), "street", "no category named `person`"),
+        (instances(), "night/street", "says nothing of"),
+        ([x | {"score": float("nan")} for x in things()], "42", "not a finite number"),
+        (
+            [x | {"segmentation": [[0, 0, 0.5, 0, 0.5, 0.9]]} for x in things()],
+            "42",
+            "shares of the image",
+        ),
+        (
+            [x | {"segmentation": {"size": [20, 30], "counts": [9, 9]}} for x in things()],
+            "42",
+            "do not add up",
+        ),
         ({"images": []}, "a", "has no 'categories'"),
     ],
 )
 def test_masks_that_do_not_fit(document, name, message, tmp_path):
     with pytest.raises(UserError, match=message):
         levels(document, Picture(name), tmp_path)
+
+
+def test_one_entry_never_serves_two_images(tmp_path):
+    (tmp_path / "masks.json").write_text(json.dumps([*things()]))
+    with pytest.raises(UserError, match="both day/42 and night/42"):
+        open_masks(tmp_path / "masks.json").check([Picture("day/42"), Picture("night/42")])
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGB"])
@@ -89,6 +108,9 @@ def test_msrs_labels(mode, tmp_path):
     Image.fromarray(85 * EXPECTED).save(tmp_path / "a.png")
     with pytest.raises(UserError, match="not a label image"):
         open_masks(tmp_path)(IMAGE, Picture("a"))
+    Image.fromarray(np.minimum(EXPECTED, 1)).save(tmp_path / "a.png")
+    with pytest.raises(UserError, match="only 0 and 1"):
+        open_masks(tmp_path).check([Picture("a")])
 
 
 def test_cocos_own_instances_and_the_segmenter_against_them(real_data):

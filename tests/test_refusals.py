@@ -24,6 +24,7 @@ from tests.commands import refusal, train_arguments
         ({"data__name": "rai_mm"}, "rai_mm has no split 'train'"),
         ({"data__translator": "warm"}, "one of gray, heat"),
         ({"method": "both"}, "one of visible, infrared, joint, mape"),
+        ({"method": "icstn"}, "one of visible"),
         ({"model__heads": 3}, "model.heads must divide"),
         ({"crop__size": "(36,24)"}, "such as (40, 24)"),
         ({"model__name": "resnet"}, "one of simplebaseline_r50"),

@@ -20,11 +20,12 @@ TRANSLATOR_METHODS = ("icstn", "cpstn", "cyclegan")
 
 
 def is_translator(config: ConfigDict) -> bool:
-    return "style_network" in config or config.get("method") in TRANSLATOR_METHODS
+    return "style_network" in config
 
 
 def default_config(like: ConfigDict) -> ConfigDict:
-    return _evaluate(_bundled()["icstn" if is_translator(like) else "mape_vit"], "")
+    translates = is_translator(like) or like.get("method") in TRANSLATOR_METHODS
+    return _evaluate(_bundled()["icstn" if translates else "mape_vit"], "")
 
 
 def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, str]:

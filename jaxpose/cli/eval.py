@@ -21,6 +21,7 @@ from jaxpose.inference.evaluation import predict_split
 from jaxpose.inference.loading import estimator_for, read_weights
 from jaxpose.metrics import multimodal
 from jaxpose.modalities import MODALITIES, VISIBLE
+from jaxpose.report.comparison import other_masks
 from jaxpose.report.embedding import feature_map
 from jaxpose.report.gallery import gallery
 from jaxpose.report.page import check_replaceable, save_evaluation, write_report
@@ -92,6 +93,7 @@ def show(scores: dict[str, Any]) -> None:
     notes = [f"{scores['dataset']} {scores['split']}"]
     notes += [f"{scores['boxes']} boxes"] if "boxes" in scores else []
     notes += ["synthetic infrared"] if "translator" in scores else []
+    notes += [f"masks from {source}"] if (source := other_masks(scores)) else []
     print_table(", ".join(notes), *multimodal.table(scores))
 
 
@@ -104,7 +106,7 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     datasets.builder_class(arguments.dataset).checked_root(arguments.root)
     weights = read_weights(arguments.checkpoint)
     data = (weights.config or {}).get("data", {})
-    own_split = data.get("name") == arguments.dataset and not arguments.split
+    own_split = data.get("name") == arguments.dataset and arguments.split != "train"
     builder = datasets.find(
         arguments.dataset,
         arguments.root,

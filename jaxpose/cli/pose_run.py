@@ -71,12 +71,12 @@ def _check_model(recipe: Recipe, kind: type[datasets.PoseBuilder]) -> None:
 
 def _plan(recipe: Recipe, training: datasets.PoseBuilder, workdir: Workdir) -> Loop:
     config, split, facts = recipe.config, training.stored("train"), training.facts("train")
-    labels = facts["labels"] + facts.get("weights", "")
+    labels = facts["labels"] + facts.get("weights", "") + "".join(facts.get("mask_sources", ()))
     if workdir.step is None:
         card = recipe.card(split.skeleton)
     else:
         card = ModelCard.from_json(workdir.read()["card"])
-        others = f"other labels than those in {config.data.root}, or another translator's weights"
+        others = f"other labels than those in {config.data.root}, or other weights or masks"
         workdir.check_data(labels if card.skeleton == split.skeleton else "", others)
         console.print(f"Resuming from step {workdir.step}.")
     people, unit = np.array(facts["people"]), "people"

@@ -17,7 +17,7 @@ from jaxpose.formats.images import encode_png, is_our_png, luma, read_image, to_
 from jaxpose.formats.pairs import Pair, by_name, matches, names_in, read_heat
 from jaxpose.inference.translation import SEGMENTER, Learned, open_masks, open_translator
 from jaxpose.infrared import heat_levels
-from jaxpose.infrared.levels import Picture
+from jaxpose.infrared.levels import HOT, Picture
 from jaxpose.infrared.views import ViewMaker
 from jaxpose.metrics import pictures
 from jaxpose.report.contact_sheet import MOST_ROWS, contact_sheet, sheet_row
@@ -25,9 +25,10 @@ from jaxpose.report.page import SHEET, SUMMARY, quality_table
 
 
 class _Outcome(NamedTuple):
-    scores: dict[str, dict[str, float]]  # by what was scored
-    moments: tuple[float, float]  # the reference's mean and variance
-    row: np.ndarray | None
+    hot: bool  # whether its masks show a person or an animal
+    scores: dict[str, dict[str, float]] | None = None  # by what was scored
+    moments: tuple[float, ...] = ()  # the reference's mean and variance
+    row: np.ndarray | None = None
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -57,10 +58,12 @@ def translate(
     """Writes a PNG for each name, and a summary. A bad image is listed, and the rest go on."""
     if maker.masks:
         maker.masks.check([Picture(name) for name in photographs])
+    if (out / SHEET).exists() and is_our_png(out / SHEET):
+        (out / SHEET).unlink()  # it shows an earlier run
     names = [*photographs]
     shown = {names[i] for i in np.linspace(0, len(names) - 1, MOST_ROWS).round().astype(int)}
 
-    def attempt(name: str) -> _Outcome | UserError | None:
+    def attempt(name: str) -> _Outcome | UserError:
         try:
             return _one(maker, name, photographs[name], references.get(name), out, name in shown)
         except UserError as error:
@@ -71,21 +74,26 @@ def translate(
         for done, outcome in enumerate(pool.map(attempt, names, buffersize=threads), 1):
             if isinstance(outcome, UserError):
                 failed.append(str(outcome))
-            elif outcome:
+            else:
                 outcomes[names[done - 1]] = outcome
             progress(done, len(names))
     summary = {
         "translator": maker.translator.identity,
         "masks": maker.masks and maker.masks.identity,
-        "images": len(names) - len(failed),
+        "images": len(outcomes),
+        "images_with_people": sum(x.hot for x in outcomes.values()) if maker.masks else None,
         "failed": failed,
     }
     if rows := [x.row for x in outcomes.values() if x.row is not None]:
         write_atomically(out / SHEET, encode_png(contact_sheet(rows)))
-    if outcomes:
+    if outcomes and references:
         summary |= _scores([*outcomes.values()], [references[name] for name in outcomes])
     write_atomically(out / SUMMARY, json.dumps(summary, indent=1))
     console.print(f"Wrote {summary['images']} images to {out}" + f", with {SHEET}" * bool(rows))
+    if maker.masks:
+        console.print(
+            f"The masks show people or animals in {summary['images_with_people']} of them."
+        )
     return summary
 
 
@@ -95,7 +103,7 @@ def show(summary: dict[str, Any]) -> None:
 
 def _one(
     maker: ViewMaker, name: str, path: Path, reference: Path | None, out: Path, shown: bool
-) -> _Outcome | None:
+) -> _Outcome:
     if reference:
         photograph, real = Pair(name, path, reference).pictures()
         if min(real.shape) < pictures.WINDOW:
@@ -105,12 +113,14 @@ def _one(
     people = maker.people(photograph, Picture(name))
     view = maker(photograph, people, path.name)
     write_atomically(out / f"{name}.png", encode_png(view))
+    hot = people.levels is not None and HOT in people.levels
     if not reference:
-        return None
+        return _Outcome(hot)
     rivals = {"translated": view * np.float32(1 / 255), "gray": luma(photograph)}
     if isinstance(maker.translator, Learned) and maker.translator.heat_levels:
         rivals["cstm"] = maker.translator.translate(photograph, None)
     return _Outcome(
+        hot,
         {rival: pictures.quality(x, real) for rival, x in rivals.items()},
         (float(real.mean()), float(real.var())),
         sheet_row(photograph, people.levels, rivals["translated"], real) if shown else None,
@@ -120,7 +130,7 @@ def _one(
 def _scores(outcomes: Sequence[_Outcome], references: Sequence[Path]) -> dict[str, Any]:
     level = pictures.best_flat_level(*np.transpose([x.moments for x in outcomes]))
     rows = [
-        outcome.scores | {"flat": pictures.quality(np.full_like(real, level / 255), real)}
+        (outcome.scores or {}) | {"flat": pictures.quality(np.full_like(real, level / 255), real)}
         for outcome, real in zip(outcomes, map(read_heat, references), strict=True)
     ]
     means: dict[str, Any] = {
@@ -151,7 +161,7 @@ def _check_outputs(out: Path, photographs: dict[str, Path], references: dict[str
     """Only an earlier translation may be replaced, and only if this one does not read it."""
     read = {path.resolve() for path in (*photographs.values(), *references.values())}
     targets = [out / f"{name}.png" for name in photographs]
-    if references and out / SHEET in targets:
+    if out / SHEET in targets:
         raise UserError(f"An input's translation would be named {SHEET}. Rename that input.")
     taken = [
         path

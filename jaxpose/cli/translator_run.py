@@ -7,6 +7,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from jaxpose.cli import checks, translate
 from jaxpose.cli.config import TRANSLATOR_METHODS
 from jaxpose.cli.console import console, progress_bar
@@ -17,7 +19,7 @@ from jaxpose.formats.files import read_bytes, write_atomically
 from jaxpose.formats.images import encode_png
 from jaxpose.formats.pairs import MSRS_LABELS, Pair, read_pairs
 from jaxpose.inference.translation import SEGMENTER, Learned, open_masks
-from jaxpose.infrared.levels import COOL, Picture
+from jaxpose.infrared.levels import COOL, HOT, Picture
 from jaxpose.infrared.views import ViewMaker
 from jaxpose.methods.base import Method
 from jaxpose.methods.icstn import STYLE, AmgStage, CstmStage, WarmUp
@@ -38,8 +40,7 @@ from jaxpose.weights.style import read_style_network
 _AT_LEAST = {
     0: "seed steps data.held_out model.cstm_depth model.amg_depth optimizer.warmup_steps cstm.gan "
     "cstm.cycle cstm.content cstm.style cstm.cross cstm.edge cstm.pixel cstm.pool amg.batch_size "
-    "amg.style amg.pixel amg.hot_pixel amg.hot_chance amg.learning_rate warm_up.share "
-    "warm_up.learning_rate",
+    "amg.style amg.pixel amg.hot_pixel amg.hot_chance amg.learning_rate warm_up.share",
     1: "batch_size epochs checkpoint_every log_every model.width model.heat_levels amg.epochs "
     "cstm.discriminator_width amg.hot_zoom",
     32: "model.longest_side",
@@ -53,7 +54,7 @@ class _Stage(NamedTuple):
     method: Method
     examples: PairExamples
     batch: int
-    learning_rate: float  # 0 follows the optimiser's
+    optimizer: Optimizer
 
 
 class TranslatorRun:
@@ -71,13 +72,13 @@ class TranslatorRun:
             config.model.amg_depth,
             compute_dtype(config.precision),
         )
-        self.root = Path(config.data.root).expanduser()
-        self.amg_root = Path(config.data.amg_root or config.data.root).expanduser()
-        self.cstm_pairs, self.held_out = self._split(self.root)
-        self.amg_pairs, self.masks = [], None
+        root = Path(config.data.root).expanduser()
+        last_root = Path((self.has_amg and config.data.amg_root) or root).expanduser()
+        last_pairs, self.held_out = self._split(last_root)
+        self.cstm_pairs = last_pairs if root.resolve() == last_root.resolve() else read_pairs(root)
+        self.amg_pairs, self.masks = last_pairs if self.has_amg else [], None
         if self.has_amg:
-            self.amg_pairs, self.held_out = self._split(self.amg_root)
-            labels = self.amg_root / MSRS_LABELS
+            labels = last_root / MSRS_LABELS
             self.masks = open_masks(config.data.masks or (labels if labels.is_dir() else SEGMENTER))
 
     def plan(self, workdir: Workdir) -> list[Loop]:
@@ -132,16 +133,18 @@ class TranslatorRun:
         )
         aiming = {name: config.amg[name] for name in ("hot_chance", "hot_zoom")}
         masked = examples(pairs=self.amg_pairs, levels=levels, **aiming)
+        usual = self.optimizer
+        # Without a discriminator, Adam can keep its usual momentum.
+        warm = dataclasses.replace(usual, learning_rate=config.warm_up.learning_rate, beta1=0.9)
+        rate = config.amg.learning_rate or usual.learning_rate
         return [
-            _Stage(
-                WarmUp(model=self.model), whole, config.batch_size, config.warm_up.learning_rate
-            ),
-            _Stage(cstm, whole, config.batch_size, 0),
-            _Stage(amg, masked, self.amg_batch, config.amg.learning_rate),
+            _Stage(WarmUp(model=self.model), whole, config.batch_size, warm),
+            _Stage(cstm, whole, config.batch_size, usual),
+            _Stage(amg, masked, self.amg_batch, dataclasses.replace(usual, learning_rate=rate)),
         ]
 
     def _loop(self, workdir: Workdir, stage: _Stage, first: int, steps: int) -> Loop:
-        config, rate = self.config, stage.learning_rate or self.optimizer.learning_rate
+        config = self.config
 
         def initial() -> Variables:
             if first:
@@ -154,7 +157,7 @@ class TranslatorRun:
         return Loop(
             trainer=Trainer(
                 method=stage.method,
-                optimizer=dataclasses.replace(self.optimizer, learning_rate=rate),
+                optimizer=stage.optimizer,
                 steps=steps,
                 first_step=first,
                 seed=config.seed,
@@ -193,6 +196,7 @@ class TranslatorRun:
         checks.check_batch("amg.batch_size", self.amg_batch if self.has_amg else 0)
         faults = {
             f"model.heat_levels is 1 to {COOL}.": config.model.heat_levels > COOL,
+            "warm_up.learning_rate must be above 0.": config.warm_up.learning_rate <= 0,
             "amg.share lies between 0 and 1.": not 0 < config.amg.share < 1,
             "amg.hot_chance lies between 0 and 1.": config.amg.hot_chance > 1,
             "steps must be 2 or more, as each stage needs one.": self.has_amg and config.steps == 1,
@@ -250,14 +254,17 @@ class TranslatorRun:
     def _levels(self, folder: Path) -> list[Path]:
         """Each level map is made once, and kept for a resumed run."""
         paths = [folder / f"{pair.name}.png" for pair in self.amg_pairs]
-        missing = [x for x in zip(self.amg_pairs, paths, strict=True) if not x[1].exists()]
-        if (masks := self.masks) and missing and hosts.is_leader():
+        share = [*zip(self.amg_pairs, paths, strict=True)][
+            jax.process_index() :: jax.process_count()
+        ]
+        if (masks := self.masks) and (missing := [x for x in share if not x[1].exists()]):
             masks.check([Picture(pair.name) for pair in self.amg_pairs + self.held_out])
+            hot = 0
             with progress_bar("Making masks", "images") as progress:
                 for done, (pair, path) in enumerate(missing, 1):
-                    write_atomically(
-                        path, encode_png(masks(pair.pictures()[0], Picture(pair.name)))
-                    )
-                    progress(done, len(missing))
+                    levels = masks(pair.pictures()[0], Picture(pair.name))
+                    write_atomically(path, encode_png(levels))
+                    hot += HOT in levels
+                    progress(done, len(missing), f"{hot} with people or animals")
         hosts.gather(None)
         return paths

@@ -137,7 +137,11 @@ def outline(segmentation: Any) -> Any:
     if not segmentation:
         return None
     if isinstance(segmentation, dict):
-        return {"size": tuple(segmentation["size"]), "counts": segmentation["counts"]}
+        (height, width), counts = map(int, segmentation["size"]), segmentation["counts"]
+        # pycocotools would fill the rest with whatever was in its memory.
+        if isinstance(counts, list) and sum(counts) != height * width:
+            raise ValueError("its run lengths do not add up to its size")
+        return {"size": (height, width), "counts": counts}
     # Some tools write a single polygon without the list around it.
     polygons = segmentation if isinstance(segmentation[0], list) else [segmentation]
     return [

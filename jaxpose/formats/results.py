@@ -35,7 +35,7 @@ def read_poses(path: Path, records: Sequence[Record], modality: str) -> list[Pos
             frame = _frame(record, name)
             joints = frame.people.keypoints.shape[1]
             keypoints = numbers(entry["keypoints"], 3 * joints, "keypoints").reshape(joints, 3)
-            poses.append(Pose(name, frame.image_id, keypoints, _score(entry["score"])))
+            poses.append(Pose(name, frame.image_id, keypoints, score_of(entry["score"])))
     return poses
 
 
@@ -45,7 +45,7 @@ def read_boxes(path: Path, records: Sequence[Record]) -> Detections:
     for place, entry, record in _entries(path, records):
         with naming(path, place):
             if int(entry.get("category_id", PERSON)) == PERSON:
-                row = np.array([*box(entry["bbox"]), _score(entry.get("score", 1))], np.float64)
+                row = np.array([*box(entry["bbox"]), score_of(entry.get("score", 1))], np.float64)
                 for name in [entry["modality"]] if "modality" in entry else record:
                     detections.setdefault((name, _frame(record, name).image_id), []).append(row)
     return detections
@@ -65,7 +65,7 @@ def format_poses(poses: Iterable[Pose]) -> str:
     return json.dumps(entries)
 
 
-def _score(value: Any) -> float:
+def score_of(value: Any) -> float:
     numbers(value, 1, "score")
     return np.array(value, np.float64).item()  # in full, as rounding would make ties
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.formats.images import resized
 from jaxpose.infrared.levels import Picture, Thing, level_map, level_of
-from jaxpose.training.devices import compile_inference, compute_dtype
+from jaxpose.training.devices import compile_inference
 from jaxpose.weights.detr import read_detr
 
 DETECTOR = "facebook/detr-resnet-50"
@@ -54,5 +54,4 @@ def detect(image: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @functools.cache
 def _detector() -> Callable[..., tuple[np.ndarray, ...]]:
-    model, variables = read_detr(DETECTOR)
-    return compile_inference(model.clone(dtype=compute_dtype("auto")), variables)
+    return compile_inference(*read_detr(DETECTOR))

@@ -17,10 +17,10 @@ from jaxpose.infrared import TRANSLATORS, Mix, Translator
 from jaxpose.infrared.bodies import body_mask
 from jaxpose.infrared.levels import Masks
 from jaxpose.infrared.mask_files import open_mask_files
-from jaxpose.training.devices import compile_inference, compute_dtype
+from jaxpose.training.devices import compile_inference
 
 SEGMENTER = "segmenter"
-_STEP = 64  # pictures are padded to sides of whole steps, so that few shapes compile
+_STEP = 32  # pictures are brought to sides of whole steps, so that few shapes compile
 
 
 def open_translator(name: str) -> Translator:
@@ -53,8 +53,6 @@ class Learned:
             digest.update(np.ascontiguousarray(variables[name]))
         self.weights, self.heat_levels = digest.hexdigest()[:12], model.heat_levels
         self.identity = f"icstn 1, K={self.heat_levels}, weights {self.weights}"
-        # In bfloat16 a data set would depend on the machine that built it.
-        model = model.clone(dtype=compute_dtype("float32"))
         self._transfer = compile_inference(model, variables, "transfer")
         self._fuse = compile_inference(model, variables, "fuse")
 
@@ -66,18 +64,18 @@ class Learned:
 
     def translate(self, image: np.ndarray, levels: np.ndarray | None) -> np.ndarray:
         """Without `levels`, it is CSTM's picture."""
-        height, width = size = shrunk_size(image.shape[:2], self.card.longest_side)
-        margins = [(0, -side % _STEP) for side in size]
-        small = np.pad(resized(image, size), [*margins, (0, 0)], "symmetric")[None]
+        shrunk = shrunk_size(image.shape[:2], self.card.longest_side)
+        # Stretched, as a padded margin would count in every normalisation.
+        size = tuple(side + -side % _STEP for side in shrunk)
+        small = resized(image, size)[None]
         heat = self._transfer(small)
         if levels is not None:
-            levels = resized_labels(levels, size)
-            levels = np.pad(levels, margins, "symmetric")[None]
+            levels = resized_labels(levels, size)[None]
             masks = [levels[..., None] == 1 + index for index in range(self.heat_levels)]
             # A level that is absent is masked out of the result, so it needs no pass of its own.
             parts = [self._transfer(small * mask) if mask.any() else heat for mask in masks]
             heat = self._fuse(np.concatenate([heat, *parts], axis=-1), levels)
-        return resized(heat[0, :height, :width, 0], image.shape[:2])
+        return resized(heat[0, ..., 0], image.shape[:2])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Each of Beam's workers opens the weights for itself."""

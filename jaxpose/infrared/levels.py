@@ -18,11 +18,15 @@ _COCO = {
     HOT: {1: "person", **dict(enumerate(_ANIMALS.split(","), 16))},
     WARM: dict(enumerate(_VEHICLES.split(","), 3)) | _APPLIANCES,
 }
+_VOC = {"motorbike": "motorcycle", "aeroplane": "airplane", "tvmonitor": "tv"}
 _LEVELS = {key: level for level, x in _COCO.items() for key in (*x.keys(), *x.values())}
 
 
 def level_of(category: int | str) -> int:
     """By COCO's id or name. The paper fixes only people, animals, vehicles and plants."""
+    if isinstance(category, str):
+        name = category.strip().casefold().replace("_", " ")
+        return _LEVELS.get(_VOC.get(name, name), COOL)
     return _LEVELS.get(category, COOL)
 
 

@@ -26,7 +26,7 @@ _fixed = jax.lax.stop_gradient
 
 @dataclass(frozen=True, kw_only=True)
 class WarmUp(Method):
-    """Not in the paper: CSTM fitted to the paired pictures, at a fifth of the cost of a step."""
+    """Not in the paper: CSTM fitted to the paired pictures, at a sixth of the cost of a step."""
 
     def trains(self, name: str) -> bool:
         return name.startswith("params/cstm/")
@@ -35,8 +35,8 @@ class WarmUp(Method):
         self, variables: Variables, batch: Batch, key: jax.Array, progress: jax.Array
     ) -> tuple[jax.Array, Extras]:
         fake: Any = self.model.apply(nest(variables), batch[VISIBLE], method="transfer")
-        loss = mean_distance(fake, batch[INFRARED])
-        return loss, Extras({}, {"pixel_loss": loss, "loss": loss})
+        loss = jnp.sqrt(((fake - batch[INFRARED]) ** 2).mean((1, 2, 3)) + 1e-8).mean()
+        return loss, Extras({}, {"pixel_loss": mean_distance(fake, batch[INFRARED]), "loss": loss})
 
 
 @dataclass(frozen=True, kw_only=True)

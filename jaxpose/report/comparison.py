@@ -65,6 +65,12 @@ def as_csv(results: Sequence[Result]) -> str:
     return text.getvalue()
 
 
+def other_masks(scores: dict[str, Any]) -> str:
+    """The source of the synthetic views' masks, unless it is the labels themselves."""
+    source = scores.get("masks", {}).get("source", "labels")
+    return "" if source == "labels" else source
+
+
 def _results(folder: Path) -> Iterator[Result]:
     workdir = Workdir(folder)
     if not workdir.run_file.exists():
@@ -76,7 +82,9 @@ def _results(folder: Path) -> Iterator[Result]:
     for path in paths:
         scores = read_json(path)
         # Scores on other labels, boxes or synthetic pictures do not belong in one table.
-        marks = [scores[key] for key in ("translator", "fingerprint") if key in scores]
+        marks = filter(
+            None, [scores.get("translator"), other_masks(scores), scores.get("fingerprint")]
+        )
         described = (
             str(folder),
             _method(run["config"]),

@@ -18,7 +18,7 @@ from jax.typing import DTypeLike
 from jaxpose.errors import UserError
 from jaxpose.models import ops
 from jaxpose.models.base import Network
-from jaxpose.models.variables import Variables, nest, rounded
+from jaxpose.models.variables import Variables, nest
 from jaxpose.training.memory import keep_freed_memory, release_freed_memory
 
 PRECISIONS = ("auto", "bfloat16", "float32")
@@ -72,9 +72,12 @@ def compile_tuned(function: Callable[..., Any], model: Network, **options: Any) 
 
 
 def compile_inference(model: Network, variables: Variables, method: str = "__call__") -> Any:
-    """A method of `model` on one device, from arrays to arrays. Threads take turns at it."""
+    """A method of `model` on one device, from arrays to arrays. Threads take turns at it.
+
+    It keeps the model's float32, or a data set would depend on the machine that built it.
+    """
     tune_process()
-    placed = jax.device_put(nest(rounded(variables, model.dtype)), jax.local_devices()[0])
+    placed = jax.device_put(nest(variables), jax.local_devices()[0])
     compiled = compile_tuned(functools.partial(model.apply, method=method), model)
 
     def run(*inputs: np.ndarray) -> Any:

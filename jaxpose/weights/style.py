@@ -35,7 +35,7 @@ def read_style_network(source: str) -> tuple[StyleNetwork, Variables]:
     )
     if "params/conv_28/kernel" in found:
         network = Vgg19(found["params/conv_0/kernel"].shape[-1], **fields)
-    elif "params/stage_4_0/reduce/conv/kernel" in found:
+    elif {"params/stem_0/conv/kernel", "params/stage_4_0/reduce/conv/kernel"} <= found.keys():
         if not (bottlenecks := "params/stage_4_0/expand/conv/kernel" in found):
             found = {
                 name.replace("/reduce/", "/first/").replace("/mix/", "/second/"): x
@@ -50,7 +50,7 @@ def read_style_network(source: str) -> tuple[StyleNetwork, Variables]:
         network = StyleResNet(width, stages=stages, bottlenecks=bottlenecks, **fields)
     else:
         raise UserError(
-            f"{source} is neither VGG-19 nor a ResNet under timm's or torchvision's names. "
+            f"{source} is neither VGG-19 nor a plain ResNet under timm's or torchvision's names. "
             "For style_network, give one such as timm/resnet18.tv_in1k."
         )
     check_tensors(found, shapes(network), path)
