@@ -12,6 +12,8 @@ REPOSITORY = Path(__file__).parents[1]
 os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+# Or each process that a test starts would compile the source of every library anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Before TFDS is imported: caches of the tests' own, apart from the models already downloaded.
 CACHES = tempfile.TemporaryDirectory(prefix="jaxpose-tests-")
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))

@@ -6,7 +6,7 @@ import socket
 
 import numpy as np
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxpose
 from jaxpose.cli.main import main
@@ -46,12 +46,8 @@ def test_it_learns_both_modalities_and_reports(workdir):
 
 
 def test_tensorboard_holds_the_logged_losses(workdir):
-    (path,) = (workdir / "tensorboard").glob("events.out.tfevents.*")
-    content, logged = path.read_bytes(), {}
-    while content:
-        length = int.from_bytes(content[:8], "little")
-        event, content = Event.FromString(content[12 : 12 + length]), content[16 + length :]
-        logged.update((event.step, x.simple_value) for x in event.summary.value if x.tag == "loss")
+    events = EventAccumulator(str(workdir / "tensorboard")).Reload()
+    logged = {event.step: event.value for event in events.Scalars("loss")}
     assert logged == pytest.approx(losses(workdir))
 
 

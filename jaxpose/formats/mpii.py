@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
+import scipy
 
 from jaxpose.errors import UserError
 from jaxpose.formats.coco import AREA_PER_BOX, naming, numbers

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy  # which loads `optimize` only when it is used
 
 from jaxpose.keypoints.skeleton import Skeleton
 
@@ -49,7 +49,7 @@ def group(evidence: Evidence, skeleton: Skeleton) -> tuple[np.ndarray, np.ndarra
         known = np.reshape([tag_of(person) for person in people], (-1, tags.shape[-1]))
         distances = np.linalg.norm(flat_tags[joint, places, None] - known[:MOST_PEOPLE], axis=-1)
         costs = 100 * np.round(distances) - values[joint, places, None]
-        owners = dict(zip(*linear_sum_assignment(costs), strict=True))
+        owners = dict(zip(*scipy.optimize.linear_sum_assignment(costs), strict=True))
         for peak, place in enumerate(places.tolist()):
             if peak in owners and distances[peak, owners[peak]] < SAME_PERSON:
                 people[owners[peak]][joint] = place

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from jaxpose.formats.files import write_atomically
 from jaxpose.training.workdir import Workdir
@@ -26,8 +26,8 @@ class History:
         kept = (row for row in read_history(self._path) if row["step"] <= step)
         write_atomically(self._path, "".join(json.dumps(row) + "\n" for row in kept))
         workdir.events.mkdir(exist_ok=True)
-        # SummaryWriter would write from a thread, where a full disk goes unnoticed.
-        self._events = EventsWriter(str(workdir.events / "events"))
+        self._events = workdir.events / f"events.out.tfevents.{time.time():.6f}"
+        self._emit(Event(file_version="brain.Event:2"))
         self._emit(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
 
     def append(self, step: int, values: Mapping[str, float]) -> None:
@@ -38,5 +38,6 @@ class History:
 
     def _emit(self, event: Event) -> None:
         event.wall_time = time.time()
-        self._events.write_event(event)
-        self._events.flush()
+        # TensorBoard's own file writer works from a thread, where a full disk goes unnoticed.
+        with self._events.open("ab") as file:
+            RecordWriter(file).write(event.SerializeToString())
