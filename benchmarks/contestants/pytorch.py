@@ -60,6 +60,9 @@ def peak_device_bytes() -> int | None:
 
 def prepare(job: Job, folder: Path, variant: str) -> Run:
     model, images, targets = load(job, folder)
+    if job.model == GENERATOR and variant == "eager":
+        # With channels last, eager instance norms are slower, and their gradients are wrong.
+        model, images = model.to(memory_format=torch.contiguous_format), images.contiguous()
     dtype, device = getattr(torch, job.precision), images.device.type
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if device == "cuda" else "highest")

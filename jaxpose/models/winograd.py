@@ -66,6 +66,8 @@ def _for_kernel(size: int) -> np.ndarray:
 @partial(jax.jit, static_argnums=2)
 def _convolve(x: jax.Array, kernel: jax.Array, padding: int) -> tuple[jax.Array, jax.Array]:
     """The output, and the input's transformed tiles."""
+    # Or XLA would transform every layer's kernel at the start, and hold them all.
+    x, kernel = lax.optimization_barrier((x, kernel))
     size, _, inputs, outputs = kernel.shape
     step = TILE + 1 - size
     height, width = (side + 2 * padding - size + 1 for side in x.shape[1:3])
