@@ -73,10 +73,11 @@ class Generator(nn.Module):
         for index, part in itertools.product(range(depth), ("first", "second")):
             self.add_module(f"block_{index}_{part}", reflected(4 * width, 4 * width, 3))
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
         def normed(name: str, x: torch.Tensor) -> torch.Tensor:
             return functional.instance_norm(getattr(self, name)(x))
 
+        x = images
         for name in ("stem", "down_0", "down_1"):
             x = normed(name, x).relu()
         for index in range(self.depth):
