@@ -148,13 +148,17 @@ def _inputs(paths: Sequence[Path], out: Path) -> dict[str, Path]:
             raise UserError(f"{path}: no such file or folder.")
         if path.is_dir() and path.resolve() == out.resolve():
             raise UserError(f"{out} is an input. Choose another --out.")
-        found = names_in(path) if path.is_dir() else [(path.stem, path)]
-        # An earlier run's results are no inputs.
-        nested = path.is_dir() and out.resolve().is_relative_to(path.resolve())
-        named += [x for x in found if not (nested and x[1].resolve().is_relative_to(out.resolve()))]
+        if path.is_dir():
+            named += [x for x in names_in(path) if not _is_result(x[1], out)]
+        else:
+            named.append((path.stem, path))
     if not named:
-        raise UserError(f"All the images are in {out}. Choose another --out.")
+        raise UserError(f"All the images are earlier results in {out}. Choose another --out.")
     return by_name(named)
+
+
+def _is_result(path: Path, out: Path) -> bool:
+    return path.resolve().is_relative_to(out.resolve()) and is_our_png(path)
 
 
 def _check_outputs(out: Path, photographs: dict[str, Path], references: dict[str, Path]) -> None:

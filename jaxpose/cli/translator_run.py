@@ -254,9 +254,8 @@ class TranslatorRun:
     def _levels(self, folder: Path) -> list[Path]:
         """Each level map is made once, and kept for a resumed run."""
         paths = [folder / f"{pair.name}.png" for pair in self.amg_pairs]
-        share = [*zip(self.amg_pairs, paths, strict=True)][
-            jax.process_index() :: jax.process_count()
-        ]
+        wanted = [*zip(self.amg_pairs, paths, strict=True)]
+        share = wanted[jax.process_index() :: jax.process_count()]
         if (masks := self.masks) and (missing := [x for x in share if not x[1].exists()]):
             masks.check([Picture(pair.name) for pair in self.amg_pairs + self.held_out])
             hot = 0
