@@ -15,6 +15,7 @@ def start_pair(arguments):
     return [start([*arguments, *flags, f"--host={host}"]) for host in range(2)]
 
 
+@pytest.mark.slow
 def test_two_hosts_train_like_one_and_resume_after_a_kill(coco_root, tmp_path):
     def arguments(name, **changes):
         return train_arguments(coco_root, tmp_path / name, method="mape", steps=40, **changes)
