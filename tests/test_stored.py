@@ -2,6 +2,7 @@
 
 import shutil
 
+import jax
 import numpy as np
 import pytest
 
@@ -9,7 +10,10 @@ import jaxpose
 from jaxpose.cli.main import main
 from jaxpose.data.figures import render_figure
 from jaxpose.formats.images import to_photograph
+from jaxpose.inference.loading import read_weights
 from jaxpose.inference.translation import Learned
+from jaxpose.keypoints.codecs import UdpCodec
+from jaxpose.models.variables import nest
 from tests.commands import REPOSITORY, losses, train_arguments
 
 SHAPE = {"model__width": 4, "model__depth": 1, "model__decoder_width": 2, "msbn__width": 1}
@@ -22,10 +26,21 @@ def stored(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["run", "export"])
-def test_it_gives_the_joints_that_it_gave_then(stored, name):
-    model = jaxpose.load(stored / name, precision="float32")
-    people = model(render_figure(1)["infrared"].pixels(), modality="infrared")
-    np.testing.assert_allclose(people.keypoints, np.load(stored / "joints.npy"), atol=0.05)
+def test_it_gives_the_maps_that_it_gave_then(stored, name):
+    """Not the joints: these maps are so flat that one rounding moves their peaks."""
+    card, variables, _ = read_weights(stored / name)
+    steps, pixels = card.preprocessing, render_figure(1)["infrared"].pixels()
+    crop = steps.normalize(
+        steps.crop(pixels, steps.transform(np.float32([0, 0, 128, 160])), "infrared")
+    )
+    rows = np.full(2, card.row("infrared"))
+    maps = jax.jit(card.model.apply)(nest(variables), np.stack([crop, crop[:, ::-1]]), rows).maps
+    expected = np.load(stored / "maps.npy")
+    np.testing.assert_allclose(maps, expected, atol=1e-3 * expected.std((1, 2)).mean())
+    assert card.codec == UdpCodec(
+        input_size=(32, 24), heatmap_size=(16, 12), sigma=1.0, softmax=True
+    )
+    assert jaxpose.load(stored / name)(pixels, modality="infrared").keypoints.shape == (1, 17, 2)
 
 
 def test_the_run_resumes_unless_a_newer_field_is_changed(stored, coco_root, capsys):

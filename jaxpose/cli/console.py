@@ -36,6 +36,7 @@ def show_logs() -> None:
     # Orbax and TFDS log routine matters as warnings, and tracebacks of errors that they also raise.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     # After one write of a checkpoint fails, each of its other writes reports that it was abandoned.
+    logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "coroutine .* was never awaited", RuntimeWarning)
     sys.unraisablehook = _report_unless_abandoned
     # JAX compiles without its cache when that is damaged or full, so there is nothing to do.

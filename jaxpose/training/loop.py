@@ -97,9 +97,9 @@ class Loop:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             raise UserError(
-                f"The device ran out of memory with {self.batches.batch_size} examples in "
-                f"{self.trainer.accumulate} passes. Lower batch_size; or, for a pose model, raise "
-                f"accumulate or set remat=true. {self._kept(checkpoints)}"
+                f"The device ran out of memory with accumulate={self.trainer.accumulate}. "
+                "For a pose model, raise that or set remat=true; for a translator, lower the "
+                f"batch size. {self._kept(checkpoints)}"
             ) from error
         finally:
             batches.close()
