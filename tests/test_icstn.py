@@ -114,7 +114,7 @@ def test_generators_and_discriminators_each_follow_their_own_loss():
         np.testing.assert_allclose(total[name], own[name], atol=1e-4 * np.abs(own[name]).max())
     cycle = found["cycle_loss"] + found["content_loss"] + 100 * found["style_loss"]
     expected = found["gan_loss"] + 10 * cycle + 8 * (found["cross_loss"] + found["edge_loss"])
-    assert found["loss"] == pytest.approx(expected, rel=1e-5)
+    assert found["loss"] == pytest.approx(float(expected), rel=1e-5)
 
 
 @pytest.mark.parametrize("size", [(11, 11), (40, 63)])
