@@ -53,29 +53,28 @@ def read_pairs(root: Path) -> list[Pair]:
         visible, infrared = (root / folder for folder in folders)
         if visible.is_dir() and infrared.is_dir():
             photographs = by_name(names_in(visible))
-            if stray := {name.casefold() for name, _ in names_in(infrared)} - {
-                name.casefold() for name in photographs
-            }:
+            if stray := folded_names(infrared).keys() - map(str.casefold, photographs):
                 raise UserError(f"{infrared / min(stray)} has no visible image in {visible}.")
-            return paired(photographs, infrared)
+            found = matches(photographs, infrared)
+            return [Pair(name, photographs[name], path) for name, path in found.items()]
     known = "; ".join(f"{a}/ and {b}/ ({name})" for name, (a, b) in LAYOUTS.items())
     raise UserError(f"{root} is no folder of image pairs. It should hold one of: {known}.")
 
 
-def paired(photographs: dict[str, Path], folder: Path) -> list[Pair]:
-    """Each with the image of its name in `folder`."""
-    return [Pair(name, photographs[name], x) for name, x in matches(photographs, folder).items()]
-
-
 def matches(names: Iterable[str], folder: Path) -> dict[str, Path]:
     """The image in `folder` of each name, whatever its suffix and letter case."""
-    found = {name.casefold(): path for name, path in by_name(names_in(folder)).items()}
+    found = folded_names(folder)
     try:
         return {name: found[name.casefold()] for name in names}
     except KeyError as error:
         raise UserError(
             f"{folder} has no image named {error}. Pairs are matched by name."
         ) from error
+
+
+def folded_names(folder: Path) -> dict[str, Path]:
+    """Its images, by their names in one letter case."""
+    return {name.casefold(): path for name, path in by_name(names_in(folder)).items()}
 
 
 def names_in(folder: Path) -> list[tuple[str, Path]]:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import scipy
 
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.formats.images import resized
@@ -27,12 +28,12 @@ class Segmenter:
         _detector()  # so that a failed download is reported before any work
 
     def __call__(self, image: np.ndarray, picture: Picture) -> np.ndarray:
-        boxes, categories, _ = detect(image)
+        boxes, categories = detect(image)
         return level_map(image, map(Thing, map(level_of, categories.tolist()), boxes))
 
 
-def detect(image: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """RGB in [0, 1] -> boxes [N, 4] as x, y, w, h; COCO's category ids [N]; and scores [N]."""
+def detect(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """RGB in [0, 1] -> boxes [N, 4] as x, y, w, h, and COCO's category ids [N]."""
     sides = np.array(image.shape[:2])
     steps = np.round(sides * np.sqrt(_PIXELS / sides.prod()) / _STEP).astype(int)
     size = tuple(np.clip(_STEP * steps, _STEP, _LONGEST).tolist())
@@ -41,15 +42,10 @@ def detect(image: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     logits, shares = (
         x[0] for x in run(Preprocessing(input_size=size).normalize(resized(image, size))[None])
     )
-    chances = np.exp(logits - logits.max(1, keepdims=True))
-    chances = (chances / chances.sum(1, keepdims=True))[:, :-1]
+    chances = scipy.special.softmax(logits, axis=1)[:, :-1]
     kept = chances.max(1) >= LEAST_SCORE
     centres, extents = np.split(shares[kept] * np.tile(sides[::-1], 2), 2, axis=1)
-    return (
-        np.hstack([centres - extents / 2, extents]),
-        chances[kept].argmax(1),
-        chances[kept].max(1),
-    )
+    return np.hstack([centres - extents / 2, extents]), chances[kept].argmax(1)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats import coco
 from jaxpose.formats.files import read_bytes, read_json
 from jaxpose.formats.images import SUFFIXES, read_image
-from jaxpose.formats.pairs import by_name, matches, names_in
+from jaxpose.formats.pairs import folded_names, matches, names_in
 from jaxpose.formats.results import score_of
 from jaxpose.infrared.levels import BACKGROUND, COOL, HOT, WARM, Picture, Thing, level_map, level_of
 from jaxpose.keypoints.geometry import bounding_box
@@ -122,7 +122,7 @@ def _check_size(path: Path, size: tuple[int, ...], image: np.ndarray, picture: P
 
 @functools.lru_cache(2)
 def _label_files(masks: MsrsMasks) -> dict[str, Path]:
-    return {name.casefold(): path for name, path in by_name(names_in(masks.folder)).items()}
+    return folded_names(masks.folder)
 
 
 @functools.lru_cache(2)
