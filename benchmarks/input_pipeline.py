@@ -13,6 +13,7 @@ import cv2
 from jaxpose.cli import datasets
 from jaxpose.cli.config import load_config
 from jaxpose.cli.recipe import Recipe
+from jaxpose.data.pipeline import Batches
 from jaxpose.training.devices import tune_process
 
 EIGHT_A100S = 2700  # crops a second, with ViTPose-B
@@ -29,12 +30,11 @@ def main() -> None:
     datasets.prepare(builder)
     cv2.setNumThreads(1)
     for workers in arguments.workers:
-        changes = ["--config.batch_size=32", f"--config.data.workers={workers}"]
-        recipe = Recipe(load_config(arguments.config, changes)[0])
+        recipe = Recipe(load_config(arguments.config)[0])
         split = builder.stored("train")
-        batches = recipe.batches(
-            recipe.card(split.skeleton), split, builder.facts("train")["people"]
-        )
+        people = builder.facts("train")["people"]
+        examples = recipe.examples(recipe.card(split.skeleton), split, people)
+        batches = Batches(examples=examples, batch_size=32, seed=0, workers=workers)
         stream, timed = iter(batches.between(0, 10**6)), 40 * max(workers, 1)
         for _ in range(10 + workers):
             next(stream)

@@ -15,6 +15,7 @@ from jaxpose.cli.recipe import Recipe
 from jaxpose.keypoints.skeleton import COCO
 from jaxpose.models.variables import initialize
 from jaxpose.training.devices import shardings, tune_process
+from jaxpose.training.step import Trainer
 
 
 def timed_step(config_name: str, method: str, pairs: int) -> Callable[[], float]:
@@ -23,7 +24,8 @@ def timed_step(config_name: str, method: str, pairs: int) -> Callable[[], float]
     )
     recipe = Recipe(config)
     card = recipe.card(COCO)
-    trainer, (replicated, split) = recipe.trainer(card, 10**6), shardings(jax.devices())
+    trainer = Trainer(method=recipe.method(card), optimizer=recipe.optimizer, steps=10**6)
+    replicated, split = shardings(jax.devices())
     rng = np.random.default_rng(0)
     batch = {
         "images": rng.standard_normal((pairs, 2, *card.model.input_size, 3), np.float32),

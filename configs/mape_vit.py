@@ -11,10 +11,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jaxpose.cli.variants import SMALL, SMALL_VIT, TOP_DOWN_VARIANTS, combine
+from jaxpose.cli.variants import CPU, DEMO, SHORT, SMALL, SMALL_VIT, TOP_DOWN_VARIANTS, combine
 
 PAPER: dict[str, Any] = {
-    "method": "mape",  # visible, infrared, joint, mape, dann, advent, advmix or lupi
+    # visible, infrared, joint, mape, dann, advent, advmix or lupi; or dark, mhfcl or two_stage
+    "method": "mape",
+    "dark_view": False,  # adds darkness as a modality
     "seed": 0,
     "batch_size": 512,  # people over all devices; each gives one crop per modality
     "epochs": 210,
@@ -24,13 +26,14 @@ PAPER: dict[str, Any] = {
     "remat": False,
     "checkpoint_every": 1000,
     "log_every": 50,
-    "loss": "squared_error",  # or cross_entropy
+    "loss": "squared_error",  # or summed_error, or cross_entropy
     "sigma": 2.0,
     "codec": "udp",  # or msra, or dark
     "infrared_labels": True,
     "data": {
         "name": "coco_mm",
         "root": "",
+        "lol_root": "",
         "translator": "heat",
         "masks": "auto",
         "validation_masks": "auto",
@@ -43,6 +46,7 @@ PAPER: dict[str, Any] = {
         "stretch": 1.0,
         "antialias": False,
         "window_visible": False,
+        "gain": False,
     },
     "model": {
         "pretrained": "facebook/vit-mae-base",
@@ -66,6 +70,27 @@ PAPER: dict[str, Any] = {
     "dann": {"weight": 1e-3, "width": 1024},
     "advent": {"weight": 1e-5, "width": 64},
     "advmix": {"weight": 0.1, "width": 64},
+    # MHFCL's three phases. A share is of `steps`, where that is set.
+    "rhr": {
+        "width": 64,
+        "images": 303,
+        "epochs": 40,
+        "share": 0.1,
+        "learning_rate": 1e-4,
+        "recon": 0.1,
+        "smooth": 1.0,
+        "const": 0.5,
+        "anchor": 0.0,
+    },
+    "vpe": {"epochs": 40, "share": 0.25},
+    "mfcl": {
+        "fusion": "residual",
+        "learning_rate": 2e-4,
+        "recon": 0.1,
+        "smooth": 0.1,
+        "const": 0.1,
+        "anchor": 0.0,
+    },
     "optimizer": {
         "learning_rate": 5e-4,
         "schedule": "step",
@@ -91,67 +116,12 @@ PAPER: dict[str, Any] = {
     },
 }
 
-# A short run sees each person only a few times, so it gains nothing from heavy regularisation.
-SHORT: dict[str, Any] = {
-    "accumulate": 1,
-    "log_every": 20,
-    "loss": "cross_entropy",
-    "model": {"patch_padding": 0, "drop_path": 0.0},
-    "optimizer": {"schedule": "linear", "warmup_steps": 50, "weight_decay": 0.01, "beta2": 0.99},
-    "augmentation": {
-        "half_body_chance": 0.0,
-        "scale": 0.15,
-        "rotation_degrees": 20.0,
-        "shift": 0.06,
-    },
+VARIANTS = {
+    "demo": [SHORT, DEMO],
+    "cpu": [SHORT, CPU],
+    "small": [SMALL, SMALL_VIT],
+    "dark": [{"dark_view": True, "crop": {"gain": True}}],
 }
-
-DEMO: dict[str, Any] = {
-    "batch_size": 8,
-    "steps": 600,
-    "checkpoint_every": 200,
-    "sigma": 1.0,
-    "data": {"name": "demo"},
-    "crop": {"size": (64, 48), "padding": 1.1, "antialias": True},
-    "model": {
-        "pretrained": "",
-        "width": 64,
-        "depth": 2,
-        "heads": 2,
-        "patch": 8,
-        "decoder_width": 32,
-    },
-    "msbn": {"width": 8, "cells": 2},
-    "optimizer": {"learning_rate": 4e-3, "layer_decay": 1.0},
-}
-
-CPU: dict[str, Any] = {
-    "batch_size": 4,
-    "steps": 2200,
-    "checkpoint_every": 500,
-    "sigma": 1.25,
-    "data": {"balance": True},
-    "crop": {
-        "size": (168, 126),
-        "padding": 1.15,
-        "stretch": 1.5,
-        "antialias": True,
-        "window_visible": True,
-    },
-    "model": {"pretrained": "facebook/dinov2-small", "decoder_width": 128, "tilt": True},
-    "msbn": {"width": 16, "cells": 2, "block": 6},
-    # DINOv2's tokens have an RMS of 0.06 there, and MAL goes with its fourth power.
-    "mal": {"weight": 100.0},
-    "optimizer": {
-        "learning_rate": 6e-3,
-        "encoder_share": 0.007,
-        "layer_decay": 0.9,
-        "frozen_blocks": 6,
-    },
-    "augmentation": {"camera_chance": 0.3, "night_chance": 0.25},
-}
-
-VARIANTS = {"demo": [SHORT, DEMO], "cpu": [SHORT, CPU], "small": [SMALL, SMALL_VIT]}
 
 
 def get_config(variant: str = "") -> ConfigDict:

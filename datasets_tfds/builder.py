@@ -22,6 +22,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats.files import read_bytes, stamp
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import Skeleton
+from jaxpose.metrics.lighting import Lighting
 from jaxpose.modalities import MODALITIES
 
 type Completer = Callable[[Record], Record]
@@ -44,7 +45,9 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
     NEEDS_ROOT: ClassVar[bool] = True
     MODALITIES: ClassVar[tuple[str, ...]] = MODALITIES
     HEAD_SIZES: ClassVar[bool] = False  # whether it has them, and so is scored by PCKh
-    SPLIT_BY_LIGHTING: ClassVar[bool] = False
+    LIGHTING: ClassVar[Lighting | None] = None  # the bins that scores are broken down by
+    OWN_JOINTS: ClassVar[tuple[str, ...]] = ()  # a model that lacks these is scored on the rest
+    TAGGED: ClassVar[bool] = False  # whether its frames keep `tags`
 
     def __init__(
         self,
@@ -116,6 +119,11 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         return "validation" if "validation" in cls.SPLITS else "test"
 
     @classmethod
+    def test_splits(cls, root: Path | None) -> list[str]:
+        """Those that a file of results may be for, when no split is named."""
+        return [cls.default_split(root)]
+
+    @classmethod
     def split_named(cls, name: str) -> str:
         if (split := _SPLIT_ALIASES.get(name, name)) not in cls.SPLITS:
             raise UserError(f"{cls.name} has no split {name!r}, only {', '.join(cls.SPLITS)}.")
@@ -165,7 +173,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
             builder=self,
             description=self.DESCRIPTION,
             citation=self.CITATION,
-            features=features(self.MODALITIES, self.HEAD_SIZES),
+            features=features(self.MODALITIES, self.HEAD_SIZES, self.TAGGED),
             metadata=tfds.core.MetadataDict(),
         )
 

@@ -10,25 +10,29 @@ import tensorflow_datasets as tfds
 from jaxpose.formats.record import Frame, People, Record
 
 
-def features(modalities: Iterable[str], head_sizes: bool) -> tfds.features.FeaturesDict:
+def features(modalities: Iterable[str], head_sizes: bool, tags: bool) -> tfds.features.FeaturesDict:
     def frame() -> dict[str, Any]:
         def rows(*shape: int, dtype: type = np.float32) -> tfds.features.Tensor:
             return tfds.features.Tensor(shape=(None, *shape), dtype=dtype)
 
-        return {
-            # The file's own bytes, so that depth and orientation survive.
-            "image": tfds.features.Tensor(shape=(), dtype=np.object_),
-            "file_name": tfds.features.Text(),
-            # Ids are JSON text, because they may be numbers or strings.
-            "image_id": tfds.features.Text(),
-            "person_ids": tfds.features.Text(),
-            "boxes": rows(4),
-            # A row per joint of each person in turn: TFDS cannot keep two open sizes if one is 0.
-            "keypoints": rows(3),
-            "joints": tfds.features.Scalar(np.int32),
-            "areas": rows(),
-            "crowd": rows(dtype=np.bool_),
-        } | ({"head_sizes": rows()} if head_sizes else {})
+        return (
+            {
+                # The file's own bytes, so that depth and orientation survive.
+                "image": tfds.features.Tensor(shape=(), dtype=np.object_),
+                "file_name": tfds.features.Text(),
+                # Ids are JSON text, because they may be numbers or strings.
+                "image_id": tfds.features.Text(),
+                "person_ids": tfds.features.Text(),
+                "boxes": rows(4),
+                # A row per joint of each person in turn: TFDS cannot keep two open sizes if one is 0.
+                "keypoints": rows(3),
+                "joints": tfds.features.Scalar(np.int32),
+                "areas": rows(),
+                "crowd": rows(dtype=np.bool_),
+            }
+            | ({"head_sizes": rows()} if head_sizes else {})
+            | ({"tags": tfds.features.Text()} if tags else {})
+        )
 
     return tfds.features.FeaturesDict({modality: frame() for modality in modalities})
 
@@ -47,6 +51,7 @@ def to_example(record: Record) -> dict[str, Any]:
             "crowd": frame.people.crowd,
         }
         | ({} if frame.people.head_sizes is None else {"head_sizes": frame.people.head_sizes})
+        | ({} if frame.tags is None else {"tags": json.dumps(frame.tags)})
         for modality, frame in record.items()
     }
 
@@ -57,6 +62,7 @@ def to_record(example: Mapping[str, Any]) -> Record:
             image=frame["image"],
             file_name=frame["file_name"].decode(),
             image_id=json.loads(frame["image_id"]),
+            tags=json.loads(frame["tags"]) if "tags" in frame else None,
             people=People(
                 ids=json.loads(frame["person_ids"]),
                 boxes=frame["boxes"],

@@ -7,6 +7,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats.coco import id_key, read_coco
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import COCO
+from jaxpose.metrics.lighting import DAY_AND_NIGHT
 from jaxpose.modalities import INFRARED, VISIBLE
 
 _FILES = {
@@ -17,7 +18,7 @@ _FILES = {
 
 class RaiMm(PoseBuilder):
     SPLITS = ("test",)
-    SPLIT_BY_LIGHTING = True
+    LIGHTING = DAY_AND_NIGHT
     DESCRIPTION = (
         "RAI-MM's folder holds annotations/person_keypoints.json with the images in images/vis/, "
         "and annotations/person_keypoints_ir.json with those in images/ir/."

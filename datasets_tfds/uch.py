@@ -6,6 +6,7 @@ from pathlib import Path
 from datasets_tfds.builder import PoseBuilder
 from jaxpose.errors import UserError
 from jaxpose.formats.coco import read_coco
+from jaxpose.formats.files import nearby_folders
 from jaxpose.formats.record import Split
 from jaxpose.modalities import INFRARED
 
@@ -31,7 +32,7 @@ class Uch(PoseBuilder):
         if not (labels := cls._labels(root, split)):
             return [root / f"a {split} file"]
         names = [frame.file_name for frame in read_coco(labels, root)[1]]
-        folders = [x for x in _folders(root) if all((x / name).is_file() for name in names)]
+        folders = [x for x in nearby_folders(root) if all((x / name).is_file() for name in names)]
         # Splits may number their images alike.
         unnamed = [x for x in folders if not any(_is_of(s, x.relative_to(root)) for s in _WORDS)]
         folders = [x for x in folders if _is_of(split, x.relative_to(root))] or unnamed
@@ -58,7 +59,9 @@ class Uch(PoseBuilder):
 
     @classmethod
     def _labels(cls, root: Path, split: str) -> Path | None:
-        files = (path for folder in _folders(root) for path in sorted(folder.glob("[!.]*.json")))
+        files = (
+            path for folder in nearby_folders(root) for path in sorted(folder.glob("[!.]*.json"))
+        )
         found = [path for path in files if _is_of(split, path.relative_to(root))]
         if len(found) > 1:
             raise UserError(
@@ -66,10 +69,6 @@ class Uch(PoseBuilder):
                 "Give the folder of just one as the root, or move the other away."
             )
         return found[0] if found else None
-
-
-def _folders(root: Path) -> list[Path]:
-    return [root, *sorted(root.glob("*/")), *sorted(root.glob("*/*/"))]
 
 
 def _is_of(split: str, path: Path) -> bool:

@@ -6,9 +6,12 @@ from typing import Any
 
 from jaxpose.errors import UserError
 from jaxpose.models.base import PoseModel
+from jaxpose.models.mhfcl import TWO_STAGE, Mhfcl
 from jaxpose.models.registry import ARCHITECTURES, class_of
 from jaxpose.models.vitpose import SIZES, ViTPose
 from jaxpose.weights.pretrained import Pretrained
+
+MHFCL_METHODS = ("mhfcl", TWO_STAGE)
 
 # Unless they are set, these follow the checkpoint or the name.
 _OPTIONAL = ("width", "stem_width", "stages", "depth", "heads", "patch", "decoder", "tilt")
@@ -17,16 +20,21 @@ _IN_WEIGHTS = ("width", "stem_width", "stages", "depth", "heads")
 _log = logging.getLogger(__name__)
 
 
-def build_model(config: Any, joints: int, pretrained: Pretrained | None) -> PoseModel:
+def build_model(config: Any, joints: int, views: int, pretrained: Pretrained | None) -> PoseModel:
     name, split_norms = config.model.name, config.method == "lupi"
     kind = class_of(name) if name else pretrained.kind if pretrained else ViTPose
-    preset = ARCHITECTURES[name].keywords if name else {}
+    preset: dict[str, Any] = ARCHITECTURES[name].keywords if name else {}
+    if config.method in MHFCL_METHODS:
+        if kind not in (ViTPose, Mhfcl):
+            raise UserError(f"MHFCL's pose stream is a ViTPose, not a {kind.__name__}.")
+        fusion = TWO_STAGE if config.method == TWO_STAGE else config.mfcl.fusion
+        kind, preset = Mhfcl, preset | {"retinex_width": config.rhr.width, "fusion": fusion}
     chosen = {field: config.model[field] for field in _OPTIONAL if config.model[field]}
     if config.model.size and not issubclass(kind, ViTPose):
         chosen["size"] = config.model.size
     if stray := [field for field in chosen if not hasattr(kind, field)]:
         raise UserError(f"A {kind.__name__} has no setting model.{stray[0]}. Leave it out.")
-    fields = preset | SIZES.get(config.model.size, {}) | chosen
+    fields: dict[str, Any] = preset | SIZES.get(config.model.size, {}) | chosen
     if pretrained:
         fields = _following(pretrained, kind, fields, chosen)
 
@@ -39,11 +47,11 @@ def build_model(config: Any, joints: int, pretrained: Pretrained | None) -> Pose
         "branch_width": config.msbn.width if has_branch else 0,
         "branch_cells": config.msbn.cells,
         "branch_block": config.msbn.block,
-    }
+    } | (pretrained.normalization if pretrained else {})
     model = kind(
         joints=joints,
         input_size=config.crop.size,
-        modalities=2 if split_norms or (has_branch and config.msbn.enabled) else 1,
+        modalities=views if split_norms or (has_branch and config.msbn.enabled) else 1,
         msbn_scope="all" if split_norms else config.msbn.scope,
         **{field: x for field, x in where_known.items() if hasattr(kind, field)} | fields,
     )
@@ -62,7 +70,8 @@ def _following(
             f"{pretrained.source} is a {pretrained.kind.__name__}, and the model is a "
             f"{kind.__name__}. {remedy}"
         )
-    fields, free = own | asked, {*pretrained.assumed}
+    fields = {name: x for name, x in own.items() if hasattr(kind, name)} | asked
+    free = {*pretrained.assumed}
     if "heads" in free - asked.keys():
         _log.info(f"{pretrained.source} is taken to have {own['heads']} heads: see model.heads.")
     elif "heads" in own.keys() - free - chosen.keys():
@@ -98,5 +107,5 @@ def _check(model: Any) -> None:
             raise UserError(
                 "MSBN lives in the branch: set msbn.width above 0, or msbn.enabled=false."
             )
-        if model.branch_block >= model.depth:
+        if model.branch_width and model.branch_block >= model.depth:
             raise UserError(f"msbn.block is past the model's {model.depth} blocks.")

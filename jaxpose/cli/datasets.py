@@ -9,6 +9,7 @@ from datasets_tfds.translated import TranslatedBuilder
 from jaxpose.cli.console import progress_bar
 from jaxpose.errors import UserError
 from jaxpose.infrared import Translator
+from jaxpose.modalities import camera_of
 
 
 def builder_class(name: str) -> type[PoseBuilder]:
@@ -38,7 +39,7 @@ def split_of(kind: type[PoseBuilder], root: str | None, split: str | None) -> st
 
 
 def check_modalities(kind: type[PoseBuilder], wanted: Iterable[str]) -> None:
-    if absent := [name for name in wanted if name not in kind.MODALITIES]:
+    if absent := [name for name in wanted if camera_of(name) not in kind.MODALITIES]:
         raise UserError(
             f"{kind.name} has no {absent[0]} images. Use {kind.MODALITIES[0]} as the method in "
             "training, and as the --modality in scoring."

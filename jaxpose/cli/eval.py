@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,19 @@ from datasets_tfds import PoseBuilder
 from jaxpose.cli import datasets
 from jaxpose.cli.console import console, print_table, progress_bar
 from jaxpose.cli.hosts import join_hosts
+from jaxpose.data.darkness import darkened
 from jaxpose.errors import UserError
 from jaxpose.formats import mpii
-from jaxpose.formats.images import read_image
-from jaxpose.formats.results import read_boxes, read_poses
+from jaxpose.formats.record import Split, without_joints
+from jaxpose.formats.results import names_only, read_boxes, read_poses
 from jaxpose.inference.estimator import Estimator
 from jaxpose.inference.evaluation import predict_split
 from jaxpose.inference.loading import estimator_for, read_weights
 from jaxpose.metrics import multimodal
-from jaxpose.modalities import MODALITIES, VISIBLE
-from jaxpose.report.comparison import other_masks
+from jaxpose.metrics.lighting import NEAR_DARKNESS
+from jaxpose.modalities import INFRARED, MODALITIES, VISIBLE, camera_of
+from jaxpose.report.comparison import other_masks, protocol_notes
+from jaxpose.report.darkness import dark_figures
 from jaxpose.report.embedding import feature_map
 from jaxpose.report.gallery import gallery
 from jaxpose.report.page import check_replaceable, save_evaluation, write_report
@@ -47,44 +51,62 @@ def score_model(
     step: int | None = None,
     modalities: list[str] | None = None,
     boxes: Path | None = None,
+    darken: tuple[float, float] | None = None,
     label: str = "",
+    facts: dict[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Scores the builder's one split. Given `out`, adds the result to the report there.
 
-    `label` names what sets this scoring apart, so that it does not replace the plain one.
+    `label` names what sets this scoring apart, so that it does not replace the plain one, and
+    `facts` join the scores.
     """
     (name,) = builder.splits
     bottom_up = estimator.card.model.bottom_up
     if bottom_up and boxes:
         raise UserError("A bottom-up model finds people by itself: leave out --boxes.")
+    if darken and INFRARED in (modalities or ()):
+        raise UserError("--darken is for visible images: leave out --modality.")
     datasets.check_scorable(type(builder), bottom_up or boxes is not None)
-    datasets.check_modalities(type(builder), modalities or ())
-    modalities = [name for name in builder.MODALITIES if name in (modalities or MODALITIES)]
+    wanted = [VISIBLE] if darken else [*map(camera_of, modalities or ())]
+    datasets.check_modalities(type(builder), wanted)
+    modalities = [name for name in builder.MODALITIES if name in (wanted or MODALITIES)]
     datasets.prepare(builder)
-    split = builder.stored(name)
+    split, lighting, stored = builder.stored(name), builder.LIGHTING, builder.facts(name)
     detections = read_boxes(boxes, split.records) if boxes else None
+    facts = dict(facts or {})
+    if darken:
+        split, lighting = split.mapped(partial(darkened, means=darken)), NEAR_DARKNESS
+        label = "-".join(filter(None, ["dark", *(f"{x:g}" for x in dict.fromkeys(darken)), label]))
+        facts["darkened"] = darken
+    else:
+        facts |= {key: stored[key] for key in ("translator", "masks") if key in stored}
+    own = split.skeleton.names
+    if unscored := [
+        x for x in builder.OWN_JOINTS if x in own and estimator.skeleton.find(x) is None
+    ]:
+        split = split.mapped(partial(without_joints, joints=[own.index(x) for x in unscored]))
+        facts["unscored"] = unscored
     with progress_bar(f"Scoring {builder.name} {name}", "images") as progress:
-        scenes = predict_split(estimator, split, modalities, detections, progress)
+        scenes = predict_split(
+            estimator, split, modalities, detections, progress, lighting, unscored
+        )
     poses = [pose for scene in scenes for pose in scene.poses]
-    low_light = [scene.low_light for scene in scenes] if builder.SPLIT_BY_LIGHTING else None
+    labels, bins = [scene.labels for scene in scenes], [scene.lighting for scene in scenes]
     scores = multimodal.score(
-        [scene.labels for scene in scenes], poses, split.skeleton, modalities, low_light
+        labels, poses, split.skeleton, modalities, bins, lighting is NEAR_DARKNESS
     )
     scores |= {
         "dataset": builder.name,
         "split": name,
         "boxes": "no" if bottom_up else "detector" if boxes else "true",
         "step": step,
-        "fingerprint": _fingerprint(builder.facts(name)["labels"], boxes),
-    }
-    scores |= {
-        key: value for key, value in builder.facts(name).items() if key in ("translator", "masks")
-    }
+        "fingerprint": _fingerprint(stored["labels"] + "".join(unscored), boxes),
+    } | facts
     if out and hosts.is_leader():
         folder = Workdir(out).evaluations / "-".join(filter(None, [builder.name, name, label]))
-        save_evaluation(
-            folder, scores, poses, gallery(split, scenes, modalities), feature_map(scenes)
-        )
+        figures = {"features": feature_map(scenes)}
+        figures |= dark_figures(estimator, split, scenes) if VISIBLE in modalities else {}
+        save_evaluation(folder, scores, poses, gallery(split, scenes, modalities), figures)
         console.print(f"Report: {write_report(out)}")
     return scores
 
@@ -94,7 +116,7 @@ def show(scores: dict[str, Any]) -> None:
     notes += [f"{scores['boxes']} boxes"] if "boxes" in scores else []
     notes += ["synthetic infrared"] if "translator" in scores else []
     notes += [f"masks from {source}"] if (source := other_masks(scores)) else []
-    print_table(", ".join(notes), *multimodal.table(scores))
+    print_table(", ".join(notes + protocol_notes(scores)), *multimodal.table(scores))
 
 
 def _fingerprint(labels: str, boxes: Path | None) -> str:
@@ -122,23 +144,39 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
         out = out or (workdir.path if os.access(workdir.path, os.W_OK) else None)
     if out:
         check_replaceable(out)
-    only = set(arguments.modality or ())
+    only = set(map(camera_of, arguments.modality or ()))
     differences = [
         "detector" if arguments.boxes else "",
         min(only) if len(only) == 1 else "",
         *(re.sub(r"\W+", "_", x or "")[-60:] for x in (arguments.translator, arguments.masks)),
         arguments.precision.replace("auto", ""),
     ]
+    facts = {}
+    if arguments.gain:
+        weights = weights._replace(card=weights.card.with_gain(arguments.gain == "on"))
+        differences.append(f"gain_{arguments.gain}")
+        facts["gain"] = arguments.gain
     estimator = estimator_for(weights, precision=arguments.precision)
     label = "-".join(filter(None, differences))
-    return score_model(estimator, builder, out, step, arguments.modality, arguments.boxes, label)
+    return score_model(
+        estimator,
+        builder,
+        out,
+        step,
+        arguments.modality,
+        arguments.boxes,
+        arguments.darken,
+        label,
+        facts,
+    )
 
 
 def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
-    if arguments.boxes or arguments.out or arguments.translator or arguments.masks:
-        raise UserError("--boxes, --out, --translator and --masks go with --checkpoint.")
+    for flag in ("boxes", "out", "translator", "masks", "darken", "gain"):
+        if getattr(arguments, flag):
+            raise UserError(f"--{flag} goes with --checkpoint.")
     kind = datasets.builder_class(arguments.dataset)
-    named = arguments.modality or [kind.MODALITIES[0]]
+    named = [*map(camera_of, arguments.modality or [kind.MODALITIES[0]])]
     datasets.check_modalities(kind, named)
     if len(named) != len(arguments.predictions) or len(set(named)) != len(named):
         raise UserError("Give each --predictions file a --modality of its own, in the same order.")
@@ -150,6 +188,8 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
         split, read = kind.matlab_truth(root, name), mpii.read_predictions
     else:
         split, read = kind.read(root, name), read_poses
+        if not arguments.split and len(others := kind.test_splits(root)) > 1:
+            name, split = _fitting(kind, root, others, arguments.predictions[0]) or (name, split)
 
     poses, scored = [], set()
     for path, modality in zip(arguments.predictions, named, strict=True):
@@ -161,11 +201,19 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
         poses += found
         scored |= {pose.modality for pose in found} or {modality}
 
-    low_light = None
-    visible = [record[VISIBLE] for record in split.records] if kind.SPLIT_BY_LIGHTING else []
-    images = [frame.path for frame in visible if frame.path and frame.path.exists()]
-    if len(images) == len(split.records):
-        low_light = [multimodal.is_low_light(read_image(path)) for path in images]
+    lighting = kind.LIGHTING
+    bins = [lighting.of(record[VISIBLE]) for record in split.records] if lighting else []
     modalities = [modality for modality in MODALITIES if modality in scored]
-    scores = multimodal.score(split.records, poses, split.skeleton, modalities, low_light)
+    scores = multimodal.score(
+        split.records, poses, split.skeleton, modalities, bins, lighting is NEAR_DARKNESS
+    )
     return scores | {"dataset": kind.name, "split": name}
+
+
+def _fitting(
+    kind: type[PoseBuilder], root: Path | None, names: list[str], results: Path
+) -> tuple[str, Split] | None:
+    """The split that a file of results is for, if only one has all of its images."""
+    splits = ((name, kind.read(root, name)) for name in names)
+    fitting = [(name, split) for name, split in splits if names_only(results, split.records)]
+    return fitting[0] if len(fitting) == 1 else None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxpose.errors import UserError
-from jaxpose.modalities import MODALITIES
+from jaxpose.modalities import ALL_MODALITIES
 
 USER_ERROR, INTERRUPTED = 2, 130
 
@@ -30,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="jaxpose", description="Human pose estimation in visible light and thermal infrared."
+        prog="jaxpose",
+        description="Human pose estimation in daylight, darkness and thermal infrared.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
 
@@ -64,13 +65,16 @@ def _parser() -> argparse.ArgumentParser:
         help="COCO results or an MPII .mat; repeat it with --modality to score both modalities",
     )
     score.add_argument(
-        "--dataset", required=True, metavar="NAME", help="coco_mm, mpii_mm, rai_mm, uch or demo"
+        "--dataset",
+        required=True,
+        metavar="NAME",
+        help="coco_mm, mpii_mm, rai_mm, uch, llip, exlpose or demo",
     )
     score.add_argument("--root", metavar="DIR", help="the data set's folder, as it is published")
     score.add_argument("--split", help="default: validation, else test")
     score.add_argument(
         "--modality",
-        choices=MODALITIES,
+        choices=ALL_MODALITIES,
         action="append",
         help="default: both for a model, visible for a results file",
     )
@@ -85,6 +89,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     score.add_argument(
         "--masks", metavar="SOURCE", help="for the translator: auto, labels, segmenter or a file"
+    )
+    score.add_argument(
+        "--darken",
+        type=_means,
+        metavar="MEAN[,MEAN]",
+        help="darken the visible images to this mean of 255, or to means between these two",
+    )
+    score.add_argument(
+        "--gain", choices=["on", "off"], help="in place of the brightening that the model has"
     )
     score.add_argument(
         "--out", type=_path, metavar="DIR", help="for the report; default: the workdir"
@@ -162,6 +175,16 @@ def _add_host_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--host", type=int, metavar="I", help="with --coordinator: which this is, from 0"
     )
+
+
+def _means(text: str) -> tuple[float, float]:
+    try:
+        means = [float(part) for part in text.split(",")]
+    except ValueError:
+        means = []
+    if len(means) not in (1, 2) or not all(0 < mean <= 255 for mean in means):
+        raise argparse.ArgumentTypeError("give a mean above 0 and up to 255, or two, as in 0.3,3.2")
+    return min(means), max(means)
 
 
 def _path(text: str) -> Path:

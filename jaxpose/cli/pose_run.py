@@ -1,5 +1,7 @@
 """The training of a pose model: its data, its one phase, and its score."""
 
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -7,14 +9,19 @@ import numpy as np
 
 from datasets_tfds.coco_mm import BY_HAND, TRAINING_PEOPLE, CocoMm
 from jaxpose.cli import datasets
-from jaxpose.cli.architecture import build_model
+from jaxpose.cli.architecture import MHFCL_METHODS, build_model
 from jaxpose.cli.console import console, duration
 from jaxpose.cli.eval import score_model, show
+from jaxpose.cli.mhfcl_phases import checked_digest, lol_photographs, mhfcl_phases
+from jaxpose.cli.phases import Phase, loops_for
 from jaxpose.cli.recipe import Recipe
+from jaxpose.data.darkness import LLIP_MEANS
 from jaxpose.errors import FetchError, UserError
 from jaxpose.inference.loading import estimator_for
 from jaxpose.inference.translation import open_translator
 from jaxpose.keypoints.skeleton import COCO
+from jaxpose.metrics.lighting import NEAR_DARKNESS
+from jaxpose.modalities import DARK, VISIBLE
 from jaxpose.models import ops
 from jaxpose.models.base import PoseModel
 from jaxpose.training import hosts
@@ -31,6 +38,7 @@ class PoseRun:
         self.recipe, data = Recipe(config), config.data
         self.kind = datasets.builder_class(data.name)
         datasets.check_modalities(self.kind, self.recipe.views)
+        self.photographs = lol_photographs(config)
         translator = open_translator(data.translator)
         self.training, self.validation = (
             datasets.find(data.name, data.root, split, translator, masks)
@@ -42,13 +50,18 @@ class PoseRun:
             _check_model(self.recipe, self.kind)
         for builder in (self.training, self.validation):
             datasets.prepare(builder)
-        return [_plan(self.recipe, self.training, workdir)]
+        return _plan(self.recipe, self.training, self.photographs, workdir)
 
     def finish(self, workdir: Workdir) -> None:
         estimator = estimator_for(workdir.weights(), precision=self.recipe.config.precision)
-        scores = score_model(estimator, self.validation, workdir.path, workdir.step)
-        if hosts.is_leader():
-            show(scores)
+        lit = DARK in self.recipe.views and self.kind.LIGHTING is not NEAR_DARKNESS
+        for means in (None, LLIP_MEANS) if lit else (None,):
+            modalities = [VISIBLE] if self.recipe.views == (DARK,) else None
+            scores = score_model(
+                estimator, self.validation, workdir.path, workdir.step, modalities, darken=means
+            )
+            if hosts.is_leader():
+                show(scores)
 
 
 def _check_model(recipe: Recipe, kind: type[datasets.PoseBuilder]) -> None:
@@ -61,7 +74,9 @@ def _check_model(recipe: Recipe, kind: type[datasets.PoseBuilder]) -> None:
             raise
         if not recipe.config.steps:  # a paper's recipe, whose model is known without its weights
             _warn_if_slow(
-                recipe, build_model(recipe.config, len(COCO), None), recipe.steps(TRAINING_PEOPLE)
+                recipe,
+                build_model(recipe.config, len(COCO), len(recipe.views), None),
+                recipe.steps(TRAINING_PEOPLE),
             )
         raise UserError(f"{error}\n{BY_HAND}") from error
     datasets.check_scorable(kind, model.bottom_up)
@@ -69,38 +84,45 @@ def _check_model(recipe: Recipe, kind: type[datasets.PoseBuilder]) -> None:
         _warn_if_slow(recipe, model, recipe.steps(TRAINING_PEOPLE))
 
 
-def _plan(recipe: Recipe, training: datasets.PoseBuilder, workdir: Workdir) -> Loop:
+def _plan(
+    recipe: Recipe, training: datasets.PoseBuilder, photographs: list[Path], workdir: Workdir
+) -> list[Loop]:
     config, split, facts = recipe.config, training.stored("train"), training.facts("train")
     labels = facts["labels"] + facts.get("weights", "") + "".join(facts.get("mask_sources", ()))
+    labels += checked_digest(photographs)
     if workdir.step is None:
         card = recipe.card(split.skeleton)
     else:
         card = ModelCard.from_json(workdir.read()["card"])
-        others = f"other labels than those in {config.data.root}, or other weights or masks"
+        others = (
+            f"other labels than those in {config.data.root}, or other weights, masks or LOL images"
+        )
         workdir.check_data(labels if card.skeleton == split.skeleton else "", others)
         console.print(f"Resuming from step {workdir.step}.")
     people, unit = np.array(facts["people"]), "people"
     if card.model.bottom_up:
         people, unit = people[np.unique(people[:, 0], return_index=True)[1]], "images"
-    steps = recipe.steps(len(people))
+    if config.method in MHFCL_METHODS:
+        phases = mhfcl_phases(recipe, card, split, people, photographs)
+    else:
+        examples = recipe.examples(card, split, people)
+        phases = [Phase(recipe.method(card), recipe.optimizer, examples, recipe.steps(len(people)))]
+    steps = sum(phase.steps for phase in phases)
     if workdir.step is None and hosts.is_leader():
         workdir.write(config.to_dict(), card, steps, labels)
     console.print(
         f"{workdir.path}: {steps:,} steps of {config.batch_size} of the {len(people):,} {unit}, "
         f"{' and '.join(recipe.views)}, {describe_devices(recipe.dtype)}."
     )
+    if len(phases) > 1:
+        parts = zip(phases, ("RHR", "VPE", "everything"), strict=False)
+        console.print(", then ".join(f"{x.steps:,} train {part}" for x, part in parts) + ".")
     if not card.skeleton.can_mirror:
         console.print("The joints' names do not pair left with right, so no crop is mirrored.")
     if workdir.step is None and config.data.root:
         _warn_if_slow(recipe, card.model, steps)
-    return Loop(
-        trainer=recipe.trainer(card, steps),
-        initial=lambda: recipe.initial_variables(card),
-        batches=recipe.batches(card, split, people),
-        workdir=workdir,
-        checkpoint_every=config.checkpoint_every,
-        log_every=config.log_every,
-    )
+    fresh = partial(recipe.initial_variables, card)
+    return loops_for(phases, config, workdir, fresh, recipe.accumulate)
 
 
 def _warn_if_slow(recipe: Recipe, model: PoseModel, steps: int) -> None:

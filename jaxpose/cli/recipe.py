@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpose.cli import checks
-from jaxpose.cli.architecture import build_model
+from jaxpose.cli.architecture import MHFCL_METHODS, build_model
 from jaxpose.data.augmentation import Augmentation
-from jaxpose.data.pipeline import Batches, Examples
+from jaxpose.data.pipeline import Examples
+from jaxpose.data.preprocessing import GAINED_MEAN
 from jaxpose.data.sampling import balanced
 from jaxpose.data.scenes import SceneExamples
 from jaxpose.errors import UserError
@@ -25,21 +26,24 @@ from jaxpose.methods.losses import POSE_LOSSES
 from jaxpose.methods.mape import DIRECTIONS, Lupi, Mape
 from jaxpose.methods.supervised import Supervised
 from jaxpose.methods.targets import BottomUp, TopDown
-from jaxpose.modalities import INFRARED, MODALITIES, VISIBLE
+from jaxpose.modalities import DARK, INFRARED, MODALITIES, VISIBLE
 from jaxpose.models import ops
 from jaxpose.models.base import SCOPES
+from jaxpose.models.mhfcl import FUSIONS
 from jaxpose.models.registry import ARCHITECTURES
 from jaxpose.models.variables import Variables, initialize
 from jaxpose.models.vitpose import DECODERS, SIZES
 from jaxpose.training.devices import compute_dtype
 from jaxpose.training.optimizer import Optimizer
-from jaxpose.training.step import Trainer
 from jaxpose.weights.card import ModelCard
 from jaxpose.weights.pretrained import Pretrained
 
-VIEWS = {"visible": (VISIBLE,), "infrared": (INFRARED,)} | dict.fromkeys(
-    ("joint", "mape", "dann", "advent", "advmix", "lupi"), MODALITIES
+VIEWS = (
+    {"visible": (VISIBLE,), "infrared": (INFRARED,)}
+    | dict.fromkeys(("joint", "mape", "dann", "advent", "advmix", "lupi"), MODALITIES)
+    | dict.fromkeys(("dark", *MHFCL_METHODS), (DARK,))
 )
+_WITH_DARK_VIEW = ("visible", "joint", "mape", "lupi")
 
 _CHOICES = {
     "method": VIEWS,
@@ -50,14 +54,17 @@ _CHOICES = {
     "model.size": ["", *SIZES],
     "model.decoder": ["", *DECODERS],
     "mal.direction": DIRECTIONS,
+    "mfcl.fusion": FUSIONS,
 }
 _AT_LEAST = {
     0: "seed steps accumulate mal.weight msbn.width msbn.block model.width model.depth model.heads "
     "model.patch model.patch_padding model.drop_path optimizer.warmup_steps optimizer.weight_decay "
     "optimizer.frozen_blocks optimizer.encoder_share optimizer.clip_norm model.stem_width "
-    "dann.weight advent.weight advmix.weight",
+    "dann.weight advent.weight advmix.weight rhr.epochs rhr.share rhr.recon rhr.smooth rhr.const "
+    "rhr.anchor vpe.epochs vpe.share mfcl.recon mfcl.smooth mfcl.const mfcl.anchor",
     1: "batch_size epochs checkpoint_every log_every msbn.cells model.decoder_width crop.padding "
-    "crop.stretch dann.width advent.width advmix.width",
+    "crop.stretch dann.width advent.width advmix.width rhr.width rhr.images",
+    1e-12: "rhr.learning_rate mfcl.learning_rate",
     0.5: "sigma",
     -1: "data.workers",
 }
@@ -80,8 +87,17 @@ class Recipe:
             raise UserError(f"The method {config.method} needs infrared_labels=true.")
         if config.advmix.weight > 1:
             raise UserError("advmix.weight is the teacher's share of the loss, from 0 to 1.")
+        if config.dark_view and not (config.method in _WITH_DARK_VIEW and config.infrared_labels):
+            raise UserError(
+                f"dark_view needs infrared_labels=true, and one of the methods "
+                f"{', '.join(_WITH_DARK_VIEW)}."
+            )
+        if config.rhr.share + config.vpe.share >= 1:
+            raise UserError("rhr.share and vpe.share must leave a share for the last phase.")
+        if config.data.lol_root and config.method not in MHFCL_METHODS:
+            raise UserError(f"The method {config.method} reads no LOL: leave out data.lol_root.")
         self.config = config
-        self.views = VIEWS[config.method]
+        self.views = VIEWS[config.method] + (DARK,) * config.dark_view
         self.augmentation = Augmentation(**config.augmentation)
         self.optimizer = Optimizer(**config.optimizer)
         self.dtype = compute_dtype(config.precision)
@@ -97,7 +113,7 @@ class Recipe:
     def card(self, skeleton: Skeleton) -> ModelCard:
         config, pretrained = self.config, self.pretrained
         model, softmax = (
-            build_model(config, len(skeleton), pretrained),
+            build_model(config, len(skeleton), len(self.views), pretrained),
             POSE_LOSSES[config.loss].softmax,
         )
         if self.optimizer.frozen_blocks > model.blocks:
@@ -110,11 +126,13 @@ class Recipe:
         taught = pretrained and pretrained.skeleton and (pretrained.codec_name, pretrained.softmax)
         if config.method == "advmix" and taught != (codec_name, softmax):
             raise UserError(_NEEDS_TEACHER)
+        windowed = (*MODALITIES, *[DARK] * (DARK in self.views and not config.crop.gain))
         cropping = {
+            "gain_below": config.crop.gain * GAINED_MEAN,
             "padding": config.crop.padding,
             "stretch": config.crop.stretch,
             "antialias": config.crop.antialias,
-            "windowed": MODALITIES if config.crop.window_visible else (INFRARED,),
+            "windowed": windowed if config.crop.window_visible else (INFRARED,),
         }
         return ModelCard.fitted(
             model,
@@ -133,7 +151,7 @@ class Recipe:
             raise UserError(_NEEDS_TEACHER)
         return variables
 
-    def trainer(self, card: ModelCard, steps: int) -> Trainer:
+    def method(self, card: ModelCard) -> Supervised:
         config, targets = self.config, BottomUp if card.model.bottom_up else TopDown
         kind, settings = {
             "mape": (Mape, config.mal),
@@ -142,32 +160,22 @@ class Recipe:
             "advent": (AdvEnt, config.advent),
             "advmix": (AdvMix, config.advmix),
         }.get(config.method, (Supervised, {}))
-        method = kind(
+        return kind(
             model=card.model.clone(dtype=self.dtype, remat=config.remat),
             targets=targets(codec=card.codec, pose_loss=POSE_LOSSES[config.loss]),
             infrared_labels=config.infrared_labels,
             **settings,
         )
-        return Trainer(
-            method=method,
-            optimizer=self.optimizer,
-            steps=steps,
-            seed=config.seed,
-            accumulate=self.accumulate,
-        )
 
-    def batches(self, card: ModelCard, split: Split, people: ArrayLike) -> Batches:
+    def examples(self, card: ModelCard, split: Split, people: ArrayLike) -> Examples:
         """`people` is as from `list_people`."""
         epoch = np.asarray(people)
-        examples = (SceneExamples if card.model.bottom_up else Examples)(
+        return (SceneExamples if card.model.bottom_up else Examples)(
             split=split,
             people=balanced(epoch) if self.config.data.balance else epoch,
             views={modality: card.row(modality) for modality in self.views},
             preprocessing=card.preprocessing,
             augmentation=self.augmentation,
-        )
-        return Batches(
-            examples=examples, batch_size=self.config.batch_size, **checks.batching(self.config)
         )
 
     def _passes(self) -> int:

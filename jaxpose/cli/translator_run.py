@@ -5,15 +5,15 @@ import hashlib
 import math
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 
 from jaxpose.cli import checks, translate
 from jaxpose.cli.config import TRANSLATOR_METHODS
 from jaxpose.cli.console import console, progress_bar
+from jaxpose.cli.phases import Phase, loops_for
 from jaxpose.data.pairs import PairExamples
-from jaxpose.data.pipeline import Batches
 from jaxpose.errors import FetchError, UserError
 from jaxpose.formats.files import read_bytes, write_atomically
 from jaxpose.formats.images import encode_png
@@ -21,18 +21,15 @@ from jaxpose.formats.pairs import MSRS_LABELS, Pair, read_pairs
 from jaxpose.inference.translation import SEGMENTER, Learned, open_masks
 from jaxpose.infrared.levels import COOL, HOT, Picture
 from jaxpose.infrared.views import ViewMaker
-from jaxpose.methods.base import Method
 from jaxpose.methods.icstn import STYLE, AmgStage, CstmStage, WarmUp
 from jaxpose.models.icstn import Icstn
 from jaxpose.models.style import StyleNetwork
 from jaxpose.models.variables import Variables, initialize, under
 from jaxpose.report.page import HELD_OUT, write_report
 from jaxpose.training import hosts
-from jaxpose.training.checkpoints import read_variables
 from jaxpose.training.devices import compute_dtype, describe_devices
 from jaxpose.training.loop import Loop
 from jaxpose.training.optimizer import Optimizer
-from jaxpose.training.step import Trainer
 from jaxpose.training.workdir import Workdir
 from jaxpose.weights.card import TranslatorCard
 from jaxpose.weights.style import read_style_network
@@ -48,13 +45,6 @@ _AT_LEAST = {
 }
 _SMALLEST_CROP = 32  # that leaves the discriminator a patch
 _CYCLEGAN = dict.fromkeys(("content", "style", "cross", "edge", "pixel"), 0.0)
-
-
-class _Stage(NamedTuple):
-    method: Method
-    examples: PairExamples
-    batch: int
-    optimizer: Optimizer
 
 
 class TranslatorRun:
@@ -101,19 +91,16 @@ class TranslatorRun:
                 masks=self.masks.identity if self.masks else None,
             )
             workdir.write(config.to_dict(), card, sum(steps), fingerprint)
-        stages = self._stages(self._levels(workdir.levels / fingerprint[:8]))
+        phases = self._phases(self._levels(workdir.levels / fingerprint[:8]), steps)
         second = f", then {amg:,} of AMG on {len(self.amg_pairs):,}" * self.has_amg
         console.print(
             f"{workdir.path}: {warm_up + cstm:,} steps of CSTM on {len(self.cstm_pairs):,} "
             f"pairs{second}, {describe_devices(self.model.dtype)}."
         )
-        return [
-            self._loop(workdir, stage, sum(steps[:index]), steps[index])
-            for index, stage in enumerate(stages)
-            if steps[index]
-        ]
+        fresh = partial(initialize, self.model, config.seed, {})
+        return loops_for(phases, config, workdir, fresh, constants=style_variables)
 
-    def _stages(self, levels: list[Path]) -> list[_Stage]:
+    def _phases(self, levels: list[Path], steps: tuple[int, int, int]) -> list[Phase]:
         config, (network, _) = self.config, self._style
         weights = config.cstm.to_dict() | (_CYCLEGAN if config.method == "cyclegan" else {})
         examples = partial(
@@ -138,38 +125,16 @@ class TranslatorRun:
         warm = dataclasses.replace(usual, learning_rate=config.warm_up.learning_rate, beta1=0.9)
         rate = config.amg.learning_rate or usual.learning_rate
         return [
-            _Stage(WarmUp(model=self.model), whole, config.batch_size, warm),
-            _Stage(cstm, whole, config.batch_size, usual),
-            _Stage(amg, masked, self.amg_batch, dataclasses.replace(usual, learning_rate=rate)),
+            Phase(WarmUp(model=self.model), warm, whole, steps[0]),
+            Phase(cstm, usual, whole, steps[1]),
+            Phase(
+                amg,
+                dataclasses.replace(usual, learning_rate=rate),
+                masked,
+                steps[2],
+                self.amg_batch,
+            ),
         ]
-
-    def _loop(self, workdir: Workdir, stage: _Stage, first: int, steps: int) -> Loop:
-        config = self.config
-
-        def initial() -> Variables:
-            if first:
-                known = read_variables(workdir.checkpoints, first, self.model)
-            else:
-                known = initialize(self.model, config.seed, {})
-            known |= self._style[1]
-            return {name: known[name] for name in stage.method.given}
-
-        return Loop(
-            trainer=Trainer(
-                method=stage.method,
-                optimizer=stage.optimizer,
-                steps=steps,
-                first_step=first,
-                seed=config.seed,
-            ),
-            initial=initial,
-            batches=Batches(
-                examples=stage.examples, batch_size=stage.batch, **checks.batching(config)
-            ),
-            workdir=workdir,
-            checkpoint_every=config.checkpoint_every,
-            log_every=config.log_every,
-        )
 
     def finish(self, workdir: Workdir) -> None:
         if not hosts.is_leader():

@@ -13,8 +13,11 @@ import grain
 import numpy as np
 
 from jaxpose.data.augmentation import Augmentation
+from jaxpose.data.darkness import TRAINING_MEANS, darken
 from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.formats.images import is_dark
 from jaxpose.formats.record import Split
+from jaxpose.modalities import DARK, camera_of
 
 type Example = dict[str, np.ndarray]
 
@@ -46,13 +49,18 @@ class Examples:
     def crops(self) -> int:
         return len(self.views)
 
+    @property
+    def cameras(self) -> list[str]:
+        """The frames that the views are made from."""
+        return [*dict.fromkeys(map(camera_of, self.views))]
+
     def __len__(self) -> int:
         return len(self.people)
 
     def make(self, index: int, rng: np.random.Generator) -> Example:
         record_index, person = self.people[index, :2]
         record = self.split.records[int(record_index)]
-        labels = record[next(iter(self.views))].people
+        labels = record[self.cameras[0]].people
         transform, keypoints = self.augmentation.place(
             labels.boxes[person],
             labels.keypoints[person],
@@ -60,7 +68,7 @@ class Examples:
             self.preprocessing,
             rng,
         )
-        pixels = {modality: record[modality].pixels() for modality in self.views}
+        pixels = {camera: record[camera].pixels() for camera in self.cameras}
         return self.render(pixels, transform, keypoints, rng)
 
     def render(
@@ -72,14 +80,25 @@ class Examples:
     ) -> Example:
         images = np.empty((len(self.views), *self.preprocessing.input_size, 3), np.float32)
         for image, modality in zip(images, self.views, strict=True):
-            crop = self.preprocessing.crop(pixels[modality], transform, modality)
-            image[:] = self.preprocessing.normalize(self.augmentation.restyle(crop, modality, rng))
+            crop = self._crop(pixels[camera_of(modality)], transform, modality, rng)
+            image[:] = self.preprocessing.normalize(crop)
         return {
             "images": images,
             "modality": np.array(list(self.views.values()), np.int32),
             "joints": keypoints[..., :2].astype(np.float32),
             "labelled": keypoints[..., 2] > 0,
         }
+
+    def _crop(
+        self, pixels: np.ndarray, transform: np.ndarray, modality: str, rng: np.random.Generator
+    ) -> np.ndarray:
+        if modality != DARK:
+            crop = self.preprocessing.crop(pixels, transform, modality)
+            return self.augmentation.restyle(crop, modality, rng)
+        if not is_dark(pixels):
+            pixels, transform = self.preprocessing.covered(pixels, transform)
+            pixels = darken(pixels, TRAINING_MEANS, rng) if pixels.size else np.uint8([[[0]]])
+        return self.preprocessing.crop(pixels, transform, modality)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,9 @@ import numpy as np
 from jaxpose.formats.images import white_of, window
 from jaxpose.keypoints import geometry
 from jaxpose.modalities import INFRARED
+from jaxpose.models.base import IMAGENET_MEAN, IMAGENET_STD
+
+GAINED_MEAN, _MOST_GAIN = 0.4, 255
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,39 +19,48 @@ class Preprocessing:
     padding: float = 1.25
     stretch: float = 1.0
     windowed: tuple[str, ...] = (INFRARED,)  # their crops are stretched to full contrast
+    gain_below: float = 0.0  # any other crop with a lower mean is brightened to `GAINED_MEAN`
     antialias: bool = False
     unbiased: bool = True  # UDP's geometry
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
 
     def transform(self, box: np.ndarray, degrees: float = 0, mirror: bool = False) -> np.ndarray:
         return geometry.crop_transform(
             box, self.input_size, self.padding, self.stretch, degrees, mirror, self.unbiased
         )
 
-    def crop(self, pixels: np.ndarray, transform: np.ndarray, modality: str) -> np.ndarray:
-        """[H, W, 1 or 3] of any depth -> float32 [h, w, 1 or 3] in [0, 1], black past the image."""
+    def covered(self, pixels: np.ndarray, transform: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The part of an image that a crop reads, and the transform from that part to the crop."""
         height, width = self.input_size
-        inverse = geometry.invert(transform)
         corners = geometry.apply(
-            inverse, np.array([[0, 0], [width, 0], [0, height], [width, height]])
+            geometry.invert(transform), np.array([[0, 0], [width, 0], [0, height], [width, height]])
         )
         left, top = np.maximum(np.floor(corners.min(0)) - 2, 0).astype(int)
         right, bottom = np.maximum(np.ceil(corners.max(0)) + 3, 0).astype(int)
-        region = pixels[top:bottom, left:right]
+        offset = geometry.apply(transform, np.array([left, top]))
+        return pixels[top:bottom, left:right], np.column_stack([transform[:, :2], offset])
+
+    def crop(self, pixels: np.ndarray, transform: np.ndarray, modality: str) -> np.ndarray:
+        """[H, W, 1 or 3] of any depth -> float32 [h, w, 1 or 3] in [0, 1], black past the image."""
+        height, width = self.input_size
+        region, transform = self.covered(pixels, transform)
         if not region.size:
             return np.zeros((height, width, pixels.shape[2]), np.float32)
         white = None if modality in self.windowed else white_of(pixels)
         region = np.multiply(region, 1 / white, dtype=np.float32) if white else window(region)
-        inverse[:, 2] -= left, top
+        mean = float(region.mean()) if white and self.gain_below else 1.0
+        inverse = geometry.invert(transform)
         while (
             self.antialias and abs(np.linalg.det(inverse[:, :2])) >= 4 and min(region.shape[:2]) > 4
         ):
             region, inverse = cv2.pyrDown(region), inverse / 2
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-        return cv2.warpAffine(region, inverse, (width, height), flags=flags).reshape(
-            height, width, -1
-        )
+        crop = cv2.warpAffine(region, inverse, (width, height), flags=flags)
+        if mean < self.gain_below:
+            # Last, so that the noise is averaged before any of it is clipped.
+            crop = np.minimum(crop * (GAINED_MEAN / max(mean, GAINED_MEAN / _MOST_GAIN)), 1)
+        return crop.reshape(height, width, -1)
 
     def normalize[Array: np.ndarray](self, crops: Array) -> Array:
         """[..., 1 or 3] in [0, 1] -> [..., 3]. It takes JAX's arrays too, to run on the device."""

@@ -20,7 +20,13 @@ def read_coco(
     path: Path, images: Path, skeleton: Skeleton | None = None
 ) -> tuple[Skeleton, list[Frame]]:
     """Reads the labels and no image. A given `skeleton` overrides the file's categories."""
-    document = read_json(path)
+    return parse_coco(path, read_json(path), images, skeleton)
+
+
+def parse_coco(
+    path: Path, document: Any, images: Path, skeleton: Skeleton | None = None
+) -> tuple[Skeleton, list[Frame]]:
+    """`document` is what `path` holds."""
     with naming(path, "the top level"):
         by_image: dict[str, list[Any]] = {id_key(image["id"]): [] for image in document["images"]}
         if len(by_image) != len(document["images"]):
@@ -108,6 +114,8 @@ def _skeleton(categories: list[Any]) -> tuple[Skeleton, set[str]]:
     skeleton = Skeleton.from_names(
         posed[0]["keypoints"], [(a - first, b - first) for a, b in limbs]
     )
+    if pairs := posed[0].get("flip_pairs"):
+        skeleton = skeleton.with_flip_pairs(pairs)
     return skeleton, {id_key(c["id"]) for c in categories} - {id_key(posed[0]["id"])}
 
 

@@ -22,6 +22,11 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}. Save or fetch it again.") from error
 
 
+def nearby_folders(root: Path) -> list[Path]:
+    """It, and those up to two levels down."""
+    return [root, *sorted(root.glob("*/")), *sorted(root.glob("*/*/"))]
+
+
 def stamp(path: Path) -> tuple[int, int, int]:
     """It changes when the file does. Tools that copy files often keep the modification time."""
     status = path.stat()

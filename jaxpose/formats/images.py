@@ -27,6 +27,7 @@ SUFFIXES = (
 )
 # Percentiles, not the extremes: one hot pixel would flatten the person.
 WINDOW_PERCENTILES = (0.5, 99.5)
+DARK_MEAN = 8  # of 255. Night streets lie above it, and LLIP and ExLPose far below
 _WINDOW_SAMPLES = 16_384
 _MARK = ("Software", "jaxpose")
 
@@ -101,7 +102,8 @@ def encode_jpeg(pixels: np.ndarray, quality: int = 92) -> bytes:
 def encode_png(pixels: np.ndarray) -> bytes:
     """For 8-bit grey or RGB. It is marked as ours, so that no other file is taken for one."""
     (mark := PngImagePlugin.PngInfo()).add_text(*_MARK)
-    Image.fromarray(pixels).save(file := io.BytesIO(), "png", pnginfo=mark, compress_level=1)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+    image.save(file := io.BytesIO(), "png", pnginfo=mark, compress_level=1)
     return file.getvalue()
 
 
@@ -168,6 +170,16 @@ def window(region: np.ndarray) -> np.ndarray:
     wide -= low
     wide *= 1 / max(high - low, np.float32(1e-12))
     return np.clip(wide, 0, 1, out=wide)
+
+
+def brightness(pixels: np.ndarray) -> float:
+    """The mean over pixels and channels, from 0 to 255."""
+    white = white_of(pixels)
+    return 255 * float(pixels.mean() / white if white else window(pixels).mean())
+
+
+def is_dark(pixels: np.ndarray) -> bool:
+    return brightness(pixels[:: len(pixels) // 64 + 1]) < DARK_MEAN
 
 
 def luma(pixels: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The one record that every reader yields and every data set stores."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,7 @@ class Frame:
     size: tuple[int, int] | None = None  # height and width, where the labels state them
     path: Path | None = None
     image: bytes = b""  # the encoded file, once it is read
+    tags: dict[str, Any] | None = None  # further fields of the labels, in data sets that keep them
 
     def pixels(self) -> np.ndarray:
         name = str(self.path or self.file_name)
@@ -60,7 +61,33 @@ type Record = dict[str, Frame]
 """One scene, by modality."""
 
 
+def without_joints(record: Record, joints: Sequence[int]) -> Record:
+    """With those joints unlabelled in everyone."""
+    changed = {}
+    for modality, frame in record.items():
+        keypoints = frame.people.keypoints.copy()
+        keypoints[:, joints] = 0
+        changed[modality] = replace(frame, people=replace(frame.people, keypoints=keypoints))
+    return changed
+
+
 @dataclass(frozen=True, kw_only=True)
 class Split:
     skeleton: Skeleton
     records: Sequence[Record]
+
+    def mapped(self, change: Callable[[Record], Record]) -> "Split":
+        """Each record is changed as it is read."""
+        return Split(skeleton=self.skeleton, records=_Mapped(self.records, change))
+
+
+@dataclass(frozen=True)
+class _Mapped(Sequence[Record]):
+    records: Sequence[Record]
+    change: Callable[[Record], Record]
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.change(self.records[index])

@@ -11,6 +11,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats.coco import box, id_key, naming, numbers
 from jaxpose.formats.files import read_json
 from jaxpose.formats.record import Frame, Id, Record
+from jaxpose.modalities import camera_of
 
 PERSON = 1
 
@@ -31,7 +32,7 @@ def read_poses(path: Path, records: Sequence[Record], modality: str) -> list[Pos
     poses = []
     for place, entry, record in _entries(path, records):
         with naming(path, place):
-            name = entry.get("modality", modality)
+            name = camera_of(entry.get("modality", modality))
             frame = _frame(record, name)
             joints = frame.people.keypoints.shape[1]
             keypoints = numbers(entry["keypoints"], 3 * joints, "keypoints").reshape(joints, 3)
@@ -46,9 +47,17 @@ def read_boxes(path: Path, records: Sequence[Record]) -> Detections:
         with naming(path, place):
             if int(entry.get("category_id", PERSON)) == PERSON:
                 row = np.array([*box(entry["bbox"]), score_of(entry.get("score", 1))], np.float64)
-                for name in [entry["modality"]] if "modality" in entry else record:
+                for name in [camera_of(entry["modality"])] if "modality" in entry else record:
                     detections.setdefault((name, _frame(record, name).image_id), []).append(row)
     return detections
+
+
+def names_only(path: Path, records: Sequence[Record]) -> bool:
+    """Whether all of a file's entries are for these images."""
+    try:
+        return all(_entries(path, records))
+    except UserError:
+        return False
 
 
 def format_poses(poses: Iterable[Pose]) -> str:

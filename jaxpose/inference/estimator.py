@@ -4,6 +4,7 @@ import abc
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,8 +15,8 @@ from numpy.typing import ArrayLike
 
 from jaxpose.errors import UserError
 from jaxpose.formats.images import as_pixels, read_image
-from jaxpose.modalities import MODALITIES
-from jaxpose.models.base import Outputs
+from jaxpose.modalities import MODALITIES, camera_of
+from jaxpose.models.base import Outputs, PoseModel
 from jaxpose.models.variables import Variables, nest, rounded
 from jaxpose.training.devices import compile_tuned, compute_dtype, shardings, tune_process
 from jaxpose.weights.export import Weights
@@ -84,18 +85,24 @@ class Estimator(abc.ABC):
         everyone. `auto` tries each modality that the model was trained on, and keeps the one in
         which it is surest of the joints.
         """
-        if modality not in ("auto", *MODALITIES):
-            raise UserError(f"The modality is auto, {' or '.join(MODALITIES)}, not {modality!r}.")
+        if modality not in (known := ("auto", *dict.fromkeys(MODALITIES + self.card.modalities))):
+            raise UserError(f"The modality is one of {', '.join(known)}, not {modality!r}.")
         if isinstance(image, str | os.PathLike):
             pixels = read_image(Path(image))
         else:
             pixels = as_pixels(np.asarray(image), "The image")
         checked = None if boxes is None else _checked_boxes(boxes)
-        tried = self.card.modalities if modality == "auto" else (modality,)
+        cameras = dict.fromkeys(map(camera_of, self.card.modalities))
+        tried = [self.card.modality_for(pixels, x) for x in cameras]
+        tried = tried if modality == "auto" else [modality]
         results = self.find(View(pixels, name, checked) for name in tried)
         kept = [found.keypoints[found.scores >= self.least_score] for found in results]
         best = np.argmax([keypoints[..., 2].sum() for keypoints in kept])
         return Poses(kept[best][..., :2], kept[best][..., 2], tried[best])
+
+    def run(self, method: str, *inputs: np.ndarray) -> Any:
+        """Another of the model's methods, for a picture of its insides."""
+        return jax.device_get(_applied(self._model, method, self._variables, *inputs))
 
     @abc.abstractmethod
     def find(self, views: Iterable[View]) -> list[Found]:
@@ -119,6 +126,11 @@ class Estimator(abc.ABC):
         by_view: Any = jax.tree.map(lambda x: x.reshape(*views.shape[:2], *x.shape[1:]), outputs)
         results = jax.vmap(lambda one: self._interpret(one, images.shape[1:3]))(by_view)
         return results, by_view.features[:, 0].mean((1, 2), jnp.float32)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _applied(model: PoseModel, method: str, variables: Variables, *inputs: jax.Array) -> Any:
+    return model.apply(nest(variables), *inputs, method=method)
 
 
 def _checked_boxes(boxes: ArrayLike) -> np.ndarray:

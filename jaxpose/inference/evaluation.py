@@ -1,24 +1,26 @@
 """Runs a model over a labelled split, ready for scoring."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxpose.formats.images import brightness
 from jaxpose.formats.record import Record, Split
 from jaxpose.formats.results import Detections, Pose
 from jaxpose.inference.estimator import Estimator, View
 from jaxpose.keypoints.suppression import distinct
-from jaxpose.metrics.multimodal import is_low_light
+from jaxpose.metrics.lighting import Lighting
 from jaxpose.modalities import VISIBLE
 from jaxpose.training import hosts
 
 
 class Scene(NamedTuple):
     labels: Record  # without its images
-    low_light: bool
+    brightness: float  # of its visible frame, from 0 to 255
+    lighting: str | None
     poses: list[Pose]
     features: dict[str, list[np.ndarray]]  # by modality, in the first scenes only
 
@@ -29,9 +31,14 @@ def predict_split(
     modalities: list[str],
     detections: Detections | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    lighting: Lighting | None = None,
+    unscored: Collection[str] = (),
 ) -> list[Scene]:
-    """A scene per record, on every host. Without `detections`, the true boxes are used."""
-    order = estimator.skeleton.order_of(split.skeleton)
+    """A scene per record, on every host. Without `detections`, the true boxes are used.
+
+    The `unscored` joints are those that the model may lack. They come out as zeros.
+    """
+    order = estimator.skeleton.order_of(split.skeleton, unscored)
     share = range(jax.process_index(), len(split.records), jax.process_count())
     scenes: dict[int, Scene] = {}
     asked: list[tuple[Scene, str, np.ndarray]] = []
@@ -43,17 +50,20 @@ def predict_split(
                 name: record[name].pixels() for name in record.keys() & {VISIBLE, *modalities}
             }
             labels = {name: dataclasses.replace(frame, image=b"") for name, frame in record.items()}
-            low_light = VISIBLE in pixels and is_low_light(pixels[VISIBLE])
-            scenes[index] = Scene(labels, low_light, [], {})
+            level = brightness(pixels[VISIBLE]) if VISIBLE in pixels else 0
+            lit = lighting.of(record[VISIBLE], pixels[VISIBLE]) if lighting else None
+            scenes[index] = Scene(labels, level, lit, [], {})
             for modality in modalities:
                 boxes = _scored_boxes(record, modality, detections)
                 asked.append((scenes[index], modality, boxes))
                 given = None if estimator.card.model.bottom_up else boxes[:, :4]
-                yield View(pixels[modality], modality, given)
+                seen = pixels[modality]
+                yield View(seen, estimator.card.modality_for(seen, modality), given)
             progress(done, len(share))
 
     for found, (scene, modality, boxes) in zip(estimator.find(views()), asked, strict=True):
-        keypoints, scores = found.keypoints[:, order], found.scores
+        keypoints = np.pad(found.keypoints, [(0, 0), (0, 1), (0, 0)])[:, order]
+        scores = found.scores
         kept = range(len(scores))
         if detections is not None:
             scores = boxes[:, 4] * scores

@@ -1,9 +1,11 @@
 """What the joints are. A skeleton travels with records, checkpoints and exports."""
 
+import dataclasses
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from jaxpose.errors import UserError
@@ -97,6 +99,26 @@ class Skeleton:
             limbs=tuple((a, b) for a, b in fields["limbs"]),
         )
 
+    def with_flip_pairs(self, pairs: Sequence[Sequence[int | str]]) -> Self:
+        """Joints are given by name, or by index from 0."""
+        flip = list(range(len(self)))
+        for pair in pairs:
+            a, b = (self.find(x) if isinstance(x, str) else x for x in pair)
+            if a is None or b is None or not {a, b} <= set(range(len(self))):
+                raise UserError(f"The flip pair {list(pair)} names a joint that is not listed.")
+            flip[a], flip[b] = b, a
+        if any(self.flip[i] not in (i, other) for i, other in enumerate(flip)):
+            raise UserError("The flip pairs go against the joints' names. They count from 0.")
+        return dataclasses.replace(self, flip=tuple(flip))
+
+    def find(self, name: str) -> int | None:
+        """The joint of that name, however it is spelt."""
+        return self._index.get(_words(name))
+
+    @cached_property
+    def _index(self) -> dict[tuple[str, ...], int]:
+        return {_words(name): i for i, name in enumerate(self.names)}
+
     @property
     def lower_body(self) -> list[bool]:
         return [not _LOWER_BODY.isdisjoint(_words(name)) for name in self.names]
@@ -117,15 +139,17 @@ class Skeleton:
         sided = [side != "centre" for side in self.sides]
         return any(paired) and all(p or not s for p, s in zip(paired, sided, strict=True))
 
-    def order_of(self, other: "Skeleton") -> list[int]:
-        """Where each of `other`'s joints stands in this skeleton, matched by name."""
-        index = {_words(name): i for i, name in enumerate(self.names)}
-        if unknown := [name for name in other.names if _words(name) not in index]:
+    def order_of(self, other: "Skeleton", optional: Collection[str] = ()) -> list[int]:
+        """Where each of `other`'s joints stands in this skeleton, matched by name.
+
+        It is -1 for an `optional` joint that this one lacks.
+        """
+        if unknown := [x for x in other.names if self.find(x) is None and x not in optional]:
             raise UserError(
                 f"The joints {unknown} are not among {list(self.names)}. "
                 "Joints are matched by name: use the same names on both sides."
             )
-        return [index[_words(name)] for name in other.names]
+        return [self._index.get(_words(name), -1) for name in other.names]
 
 
 _COCO_NAMES = list(_COCO_SIGMAS)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxpose.methods.base import ADVERSARY
+from jaxpose.methods.base import ADVERSARY, Batch
 from jaxpose.methods.supervised import Supervised, Terms
 from jaxpose.models.adversaries import FeatureDiscriminator, MapDiscriminator
 from jaxpose.models.base import Outputs
@@ -62,7 +62,9 @@ class Dann(_Discriminating):
     def shown(self, outputs: Outputs) -> jax.Array:
         return outputs.features.astype(jnp.float32)
 
-    def added_terms(self, variables: Variables, outputs: Outputs, progress: jax.Array) -> Terms:
+    def added_terms(
+        self, variables: Variables, batch: Batch, outputs: Outputs, progress: jax.Array
+    ) -> Terms:
         features, factor = self.shown(outputs), 2 * jax.nn.sigmoid(10 * progress) - 1
         fixed = jax.lax.stop_gradient(features)
         loss = self.judge(variables, fixed - factor * (features - fixed), [0, 1])
@@ -85,7 +87,9 @@ class AdvEnt(_Discriminating):
     def shown(self, outputs: Outputs) -> jax.Array:
         return self_information(self.targets.codec.heatmaps(outputs.maps))
 
-    def added_terms(self, variables: Variables, outputs: Outputs, progress: jax.Array) -> Terms:
+    def added_terms(
+        self, variables: Variables, batch: Batch, outputs: Outputs, progress: jax.Array
+    ) -> Terms:
         maps = self.shown(outputs)
         telling = self.judge(variables, jax.lax.stop_gradient(maps), [0, 1])
         passing = self.judge(jax.lax.stop_gradient(variables), maps[:, 1:], [0])

@@ -12,6 +12,11 @@ def squared_error(heatmaps: jax.Array, targets: jax.Array) -> jax.Array:
     return ((heatmaps - targets) ** 2).mean((0, 1))
 
 
+def summed_error(heatmaps: jax.Array, targets: jax.Array) -> jax.Array:
+    """MHFCL's equation 5. Its other terms would swamp a mean."""
+    return ((heatmaps - targets) ** 2).sum((0, 1))
+
+
 def cross_entropy(logits: jax.Array, targets: jax.Array) -> jax.Array:
     """Of a softmax over the cells, less the target's own entropy, so that the best loss is 0."""
     targets = targets / jnp.maximum(targets.sum((0, 1)), 1e-12)
@@ -29,5 +34,6 @@ class PoseLoss(NamedTuple):
 
 POSE_LOSSES = {
     "squared_error": PoseLoss(squared_error, softmax=False, scale=1.0),
+    "summed_error": PoseLoss(summed_error, softmax=False, scale=64.0 * 48),
     "cross_entropy": PoseLoss(cross_entropy, softmax=True, scale=1000.0),
 }

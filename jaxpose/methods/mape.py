@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from jaxpose.methods.base import Batch
 from jaxpose.methods.image_losses import gram
 from jaxpose.methods.supervised import Supervised, Terms
 from jaxpose.models.base import Outputs
@@ -39,11 +40,18 @@ class Mape(Supervised):
     def compared(self, outputs: Outputs) -> tuple[jax.Array, ...]:
         return (outputs.style,)
 
-    def added_terms(self, variables: Variables, outputs: Outputs, progress: jax.Array) -> Terms:
+    def added_terms(
+        self, variables: Variables, batch: Batch, outputs: Outputs, progress: jax.Array
+    ) -> Terms:
         if not self.weight:
-            return super().added_terms(variables, outputs, progress)
+            return super().added_terms(variables, batch, outputs, progress)
         pairs = [jax.lax.collapse(x, 2, -1).astype(jnp.float32) for x in self.compared(outputs)]
-        losses = [modality_adaptive_loss(x[:, 0], x[:, 1], self.direction) for x in pairs]
+        # A dark view is held to the visible one just as the infrared view is.
+        losses = [
+            modality_adaptive_loss(x[:, 0], x[:, view], self.direction)
+            for x in pairs
+            for view in range(1, x.shape[1])
+        ]
         mal = jnp.stack(losses).mean()
         # MAL also falls when the features merely shrink, so their size is logged beside it.
         metrics = {"mal": mal, "feature_rms": jnp.sqrt((pairs[0] ** 2).mean())}

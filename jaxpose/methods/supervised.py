@@ -27,7 +27,14 @@ class Supervised(Method):
     targets: TopDown
     infrared_labels: bool = True  # false leaves the pose loss to the first view
 
-    def added_terms(self, variables: Variables, outputs: Outputs, progress: jax.Array) -> Terms:
+    @property
+    def entry(self) -> str:
+        """The model's method that gives the outputs."""
+        return "__call__"
+
+    def added_terms(
+        self, variables: Variables, batch: Batch, outputs: Outputs, progress: jax.Array
+    ) -> Terms:
         """`outputs` are [P, V, ...], and `progress` goes from 0 to 1 over the run."""
         return Terms(0.0, 0.0, {})
 
@@ -37,7 +44,7 @@ class Supervised(Method):
         outputs, statistics = self.forward(variables, batch["images"], batch["modality"], key)
         labelled = outputs if self.infrared_labels else jax.tree.map(lambda x: x[:, :1], outputs)
         metrics = self.targets(labelled, batch)
-        added = self.added_terms(variables, outputs, progress)
+        added = self.added_terms(variables, batch, outputs, progress)
         loss = metrics["pose_loss"] + added.model
         return loss + added.adversary, Extras(statistics, metrics | added.metrics | {"loss": loss})
 
@@ -52,6 +59,7 @@ class Supervised(Method):
             modality.ravel(),
             train=key is not None,
             mutable=["batch_stats"],
+            method=self.entry,
             rngs=None if key is None else {"dropout": key},
         )
         by_view = jax.tree.map(lambda x: x.reshape(*modality.shape, *x.shape[1:]), outputs)

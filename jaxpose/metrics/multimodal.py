@@ -3,26 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from jaxpose.formats.images import luma, to_unit_range
 from jaxpose.formats.record import Record
 from jaxpose.formats.results import Pose
 from jaxpose.keypoints.skeleton import Skeleton
+from jaxpose.metrics.distances import DISTANCES, distances
+from jaxpose.metrics.lighting import BINS
 from jaxpose.metrics.oks import average_precision
 from jaxpose.metrics.pckh import PARTS, pckh
 from jaxpose.modalities import INFRARED, SUFFIXES, VISIBLE
 
-LOW_LIGHT_LUMA = 55  # of 255
-LIGHTING = {"well_lit": False, "low_light": True}
 HEADLINES = (
     *(f"{name}_{suffix}" for suffix in SUFFIXES.values() for name in ("AP", "AR", "PCKh")),
     *("mmAP", "mmAR", "mmPCKh", "diAP", "diAR"),
+    *DISTANCES,
 )
-
-
-def is_low_light(visible: np.ndarray) -> bool:
-    return bool(255 * luma(to_unit_range(visible)).mean() < LOW_LIGHT_LUMA)
 
 
 def score(
@@ -30,24 +24,30 @@ def score(
     poses: Sequence[Pose],
     skeleton: Skeleton,
     modalities: Sequence[str],
-    low_light: Sequence[bool] | None = None,
+    bins: Sequence[str | None] = (),
+    with_distances: bool = False,
 ) -> dict[str, Any]:
-    """Each modality is scored apart; `mm` is the mean of the two, and `di` their distance."""
+    """Each modality is scored apart; `mm` is the mean of the two, and `di` their distance.
+
+    `bins` has each record's lighting, and counts only if all are known.
+    """
     scores: dict[str, Any] = {}
     for modality in modalities:
         frames = [record[modality] for record in records]
         metric = average_precision if frames[0].people.head_sizes is None else pckh
-        own = metric(frames, [pose for pose in poses if pose.modality == modality], skeleton)
+        found = [pose for pose in poses if pose.modality == modality]
+        own = metric(frames, found, skeleton)
+        if with_distances and modality == VISIBLE:
+            scores |= distances(frames, found, skeleton)
         own["people"] = sum(len(frame.people.posed) for frame in frames)
         scores |= {f"{name}_{SUFFIXES[modality]}": value for name, value in own.items()}
     for name in ("AP", "AR", "PCKh"):
         visible, infrared = (scores.get(f"{name}_{SUFFIXES[m]}") for m in (VISIBLE, INFRARED))
         if visible is not None and infrared is not None:
             scores |= {f"mm{name}": (visible + infrared) / 2, f"di{name}": abs(visible - infrared)}
-    if low_light is not None:
-        for name, wanted in LIGHTING.items():
-            if part := [r for r, dark in zip(records, low_light, strict=True) if dark == wanted]:
-                scores[name] = score(part, poses, skeleton, modalities)
+    for name in (name for name in BINS if name in bins and all(bins)):
+        part = [record for record, lighting in zip(records, bins, strict=True) if lighting == name]
+        scores[name] = score(part, poses, skeleton, modalities, (), with_distances)
     return scores
 
 
@@ -55,7 +55,7 @@ def table(scores: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
     """The headline scores as a header and rows of text, with a row for each lighting or part."""
     names = [name for name in HEADLINES if name in scores]
     parts = {"all": scores} | {
-        name.replace("_", " "): scores[name] for name in LIGHTING if name in scores
+        name.replace("_", " "): scores[name] for name in BINS if name in scores
     }
     for part in PARTS:
         if own := {name.replace(f"_{part}", ""): x for name, x in scores.items() if part in name}:

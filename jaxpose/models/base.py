@@ -10,6 +10,7 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpose.models.msbn import Context
 
 SCOPES = ("stem", "all")
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Outputs(NamedTuple):
@@ -20,6 +21,7 @@ class Outputs(NamedTuple):
     # Bottom-up models alone have these, at stride 4.
     tags: jax.Array | None = None
     coarse_maps: jax.Array | None = None  # a first guess at `maps`, where those are finer
+    layers: jax.Array | None = None  # MHFCL's reflectance and illumination, [N, H, W, 4]
 
 
 class Network(nn.Module):

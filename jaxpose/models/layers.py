@@ -32,6 +32,7 @@ class Conv(nn.Module):
     kernel_init: nn.initializers.Initializer = nn.initializers.variance_scaling(
         2.0, "fan_in", "normal"
     )
+    bias_init: nn.initializers.Initializer = _zeros
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
@@ -42,7 +43,7 @@ class Conv(nn.Module):
         convolve = spatial.depthwise_conv if self.depthwise else spatial.conv
         y = convolve(x, kernel, self.stride, padding, self.dtype)
         if self.use_bias:
-            y += self.param("bias", _zeros, (self.features,)).astype(y.dtype)
+            y += self.param("bias", self.bias_init, (self.features,)).astype(y.dtype)
         return y
 
 

@@ -30,6 +30,8 @@ ARCHITECTURES = {
     "vitpose_b_simple": architecture("vitpose.ViTPose", **SIZES["B"], decoder="simple"),
     "vitpose_l": architecture("vitpose.ViTPose", **SIZES["L"]),
     "vitpose_h": architecture("vitpose.ViTPose", **SIZES["H"]),
+    "vpe": architecture("vitpose.ViTPose", **SIZES["B"] | {"depth": 11}),
+    "mhfcl": architecture("mhfcl.Mhfcl", **SIZES["B"] | {"depth": 11}),
     "fepose_reconstruction": architecture("fepose.FEPose", **SIZES["B"]),
     "infpose_reconstruction": architecture("infpose.InfPose"),
 }

@@ -90,9 +90,13 @@ def repeat_pixels(x: jax.Array, factor: int) -> jax.Array:
     return tiles.reshape(n, factor * height, factor * width, channels)
 
 
+def resize(x: jax.Array, size: tuple[int, ...]) -> jax.Array:
+    """Bilinear, as PyTorch's is without `align_corners`."""
+    return jax.image.resize(x, (len(x), *size, x.shape[3]), "bilinear", antialias=False)
+
+
 def bilinear(x: jax.Array, factor: int) -> jax.Array:
-    n, height, width, channels = x.shape
-    return jax.image.resize(x, (n, factor * height, factor * width, channels), "bilinear")
+    return resize(x, (factor * x.shape[1], factor * x.shape[2]))
 
 
 def max_pool(x: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxpose.models.base import Network
+from jaxpose.models.base import IMAGENET_MEAN, IMAGENET_STD, Network
 from jaxpose.models.blocks import BasicBlock, Bottleneck
 from jaxpose.models.layers import Conv
 from jaxpose.models.msbn import Context
@@ -16,8 +16,8 @@ _VGG_STAGES = (2, 2, 4, 4, 1)  # convolutions up to the last one that is read
 
 class StyleNetwork(Network):
     width: int = 64
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
     dtype: DTypeLike = jnp.float32
 
     @nn.nowrap

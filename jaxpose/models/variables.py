@@ -40,6 +40,10 @@ def of_model(variables: Variables) -> Variables:
     }
 
 
+def statistics_of(variables: Variables) -> Variables:
+    return {name: x for name, x in variables.items() if name.startswith("batch_stats/")}
+
+
 def count_parameters(model: Network) -> int:
     return sum(x.size for x in within("params", shapes(model)).values())
 

@@ -1,5 +1,6 @@
 """ViTPose (Xu et al., 2022), with MAPE's modality branch as an option."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -102,8 +103,18 @@ class ViTPose(PoseModel):
         decoder = classic if self.decoder == "classic" else 9 * width * self.joints
         return 2 * tokens * (3 * self.patch**2 * width + self.depth * block + decoder)
 
-    @nn.compact
     def __call__(self, images: jax.Array, modality: jax.Array, train: bool = False) -> Outputs:
+        return self.estimate(images, modality, train)
+
+    @nn.compact
+    def estimate(
+        self,
+        images: jax.Array,
+        modality: jax.Array,
+        train: bool = False,
+        fuse: Callable[[jax.Array], jax.Array] = lambda tokens: tokens,
+    ) -> Outputs:
+        """`fuse` changes the last block's patch tokens."""
         early, late = self.contexts(modality, train)
         n, patches = len(images), self.grid[0] * self.grid[1]
         embed = Conv(
@@ -112,12 +123,12 @@ class ViTPose(PoseModel):
             self.patch,
             self.patch_padding,
             kernel_init=nn.initializers.normal(0.02),
-            dtype=self.dtype,
+            # Near black, a normalised pixel in bfloat16 can barely tell one grey from the next.
+            dtype=jnp.float32,
             name="patch_embedding",
         )
         x = embed(images).reshape(n, patches, self.width).astype(jnp.float32)
-        if self.branch_block == 0:
-            x = style = self._join_branch(x, images, early)
+        x = style = x if self.branch_block else self._join_branch(x, images, early)
 
         # Row 0 is the class token's. Without that token, ViTPose adds the row to every patch.
         positions = self.param("positions", nn.initializers.normal(0.02), (1 + patches, self.width))
@@ -141,7 +152,8 @@ class ViTPose(PoseModel):
                 name=f"block_{index}",
             )(x, late)
             tokens.append(x)
-        features = LayerNorm(self.epsilon, name="norm")(x[:, :patches]).reshape(n, *self.grid, -1)
+        features = LayerNorm(self.epsilon, name="norm")(fuse(x[:, :patches]))
+        features = features.reshape(n, *self.grid, -1)
 
         if self.decoder == "simple":
             decoder = SimpleDecoder(self.joints, name="decoder")

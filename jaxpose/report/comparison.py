@@ -9,7 +9,8 @@ from typing import Any
 
 from jaxpose.errors import UserError
 from jaxpose.formats.files import read_json
-from jaxpose.metrics.multimodal import HEADLINES, LIGHTING
+from jaxpose.metrics.lighting import BINS
+from jaxpose.metrics.multimodal import HEADLINES
 from jaxpose.models.registry import name_of
 from jaxpose.training.workdir import Workdir
 from jaxpose.weights.card import ModelCard
@@ -71,6 +72,17 @@ def other_masks(scores: dict[str, Any]) -> str:
     return "" if source == "labels" else source
 
 
+def protocol_notes(scores: dict[str, Any]) -> list[str]:
+    """How a scoring departs from the data set's own protocol."""
+    means = " to ".join(f"{mean:g}" for mean in dict.fromkeys(scores.get("darkened", ())))
+    notes = [
+        means and f"darkened to a mean of {means}",
+        "gain" in scores and f"gain {scores['gain']}",
+        "unscored" in scores and f"without {' and '.join(scores['unscored'])}",
+    ]
+    return [note for note in notes if note]
+
+
 def _results(folder: Path) -> Iterator[Result]:
     workdir = Workdir(folder)
     if not workdir.run_file.exists():
@@ -96,7 +108,7 @@ def _results(folder: Path) -> Iterator[Result]:
             "evaluation": ", ".join([path.parent.name, *marks]),
             **dict(zip(_DESCRIPTION, described, strict=True)),
             **{name: scores[name] for name in HEADLINES if scores.get(name) is not None},
-            **{f"AP_v_{name}": scores[name].get("AP_v") for name in LIGHTING if name in scores},
+            **{f"AP_v_{name}": scores[name].get("AP_v") for name in BINS if name in scores},
         }
 
 
@@ -104,6 +116,8 @@ def _method(config: dict[str, Any]) -> str:
     method = config["method"] + (
         "" if config.get("infrared_labels", True) else ", no infrared labels"
     )
+    method += ", dark view" * config.get("dark_view", False)
+    method += ", as printed" * (method == "mhfcl" and config["mfcl"]["fusion"] == "printed")
     if config["method"] != "mape":
         return method
     msbn, mal = config["msbn"], config["mal"]
@@ -117,7 +131,7 @@ def _method(config: dict[str, Any]) -> str:
 
 def _columns(results: Sequence[Result]) -> list[str]:
     order = ["evaluation", *_DESCRIPTION, *HEADLINES, *(f"over_{name}" for name in BASELINES)]
-    order += [f"AP_v_{name}" for name in LIGHTING]
+    order += [f"AP_v_{name}" for name in BINS]
     return [name for name in order if any(name in result for result in results)]
 
 

@@ -6,23 +6,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpose.data.preprocessing import Preprocessing
-from jaxpose.formats.images import encode_jpeg
+from jaxpose.data.preprocessing import GAINED_MEAN, Preprocessing
+from jaxpose.formats.images import encode_jpeg, is_dark
 from jaxpose.formats.record import Split
 from jaxpose.formats.results import Pose
 from jaxpose.inference.evaluation import Scene
 from jaxpose.keypoints import geometry
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.keypoints.suppression import joint_similarity
-from jaxpose.modalities import MODALITIES
+from jaxpose.modalities import DARK, MODALITIES
 from jaxpose.report.overlay import draw_pose, draw_truth
 
 PER_ROW = 8
-# Windowed in every modality, so that a person can judge a dark frame.
-_VIEW = Preprocessing(input_size=(256, 192), windowed=MODALITIES, antialias=True)
+# Brightened in every modality, so that a person can judge a dark frame.
+_VIEW = Preprocessing(
+    input_size=(256, 192), windowed=MODALITIES, gain_below=GAINED_MEAN, antialias=True
+)
 
 
-class _Match(NamedTuple):
+class Match(NamedTuple):
     oks: float
     record: int
     person: int
@@ -35,14 +37,14 @@ def gallery(
     """Rows of captioned JPEGs in base64: the best and the worst people of each modality."""
     rows = []
     for modality in modalities:
-        ranked = sorted(_matches(scenes, modality, split.skeleton), key=lambda match: match.oks)
-        for title, matches in (("best", ranked[::-1]), ("worst", ranked)):
-            people = [_picture(split, match, modality) for match in matches[:PER_ROW]]
+        ranked = sorted(matches(scenes, modality, split.skeleton), key=lambda match: match.oks)
+        for title, order in (("best", ranked[::-1]), ("worst", ranked)):
+            people = [_picture(split, match, modality) for match in order[:PER_ROW]]
             rows.append({"title": f"{modality.capitalize()}: {title}", "people": people})
     return rows
 
 
-def _matches(scenes: Sequence[Scene], modality: str, skeleton: Skeleton) -> Iterator[_Match]:
+def matches(scenes: Sequence[Scene], modality: str, skeleton: Skeleton) -> Iterator[Match]:
     for index, scene in enumerate(scenes):
         people = scene.labels[modality].people
         poses = [pose for pose in scene.poses if pose.modality == modality]
@@ -53,17 +55,18 @@ def _matches(scenes: Sequence[Scene], modality: str, skeleton: Skeleton) -> Iter
                 found, truth[:, :2], np.asarray(people.areas[person]), skeleton
             )
             oks = similarity[:, truth[:, 2] > 0].mean(1)
-            yield _Match(oks.max(initial=0), index, person, poses[oks.argmax()] if poses else None)
+            yield Match(oks.max(initial=0), index, person, poses[oks.argmax()] if poses else None)
 
 
-def _picture(split: Split, match: _Match, modality: str) -> dict[str, Any]:
+def _picture(split: Split, match: Match, modality: str) -> dict[str, Any]:
     frame = split.records[match.record][modality]
     box, truth = frame.people.boxes[match.person], frame.people.keypoints[match.person]
     labelled = truth[:, 2] > 0
     # The worst people are often those whose labels lie outside their box.
     shown = np.vstack([box[:2], box[:2] + box[2:], truth[labelled, :2]])
     transform = _VIEW.transform(geometry.bounding_box(shown))
-    crop = _VIEW.crop(frame.pixels(), transform, modality)
+    pixels = frame.pixels()
+    crop = _VIEW.crop(pixels, transform, DARK if is_dark(pixels) else modality)
     canvas = np.ascontiguousarray(np.broadcast_to(255 * crop, (*crop.shape[:2], 3)), np.uint8)
     draw_truth(canvas, geometry.apply(transform, truth[labelled, :2]))
     if match.pose:

@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from jaxpose.formats.files import read_json, write_atomically
 from jaxpose.formats.images import encode_jpeg, read_image
 from jaxpose.formats.results import Pose, format_poses
 from jaxpose.metrics.multimodal import table
+from jaxpose.report.comparison import protocol_notes
 from jaxpose.training.history import read_history
 from jaxpose.training.workdir import Workdir
 
@@ -25,6 +26,9 @@ _CURVES = {
     "pose_loss": "Pose loss",
     "mal": "MAL",
     "feature_rms": "Feature RMS",
+    "recon_loss": "RHR: reconstruction",
+    "smooth_loss": "RHR: smoothness",
+    "const_loss": "RHR: colour constancy",
     "pull": "Tags' pull",
     "push": "Tags' push",
     "gan_loss": "CSTM: GAN",
@@ -39,8 +43,34 @@ _CURVES = {
     "learning_rate": "Learning rate",
     "crops_per_second": "Crops per second",
 }
-_LOGARITHMIC = ("pose_loss", "mal", "style_loss", "gradient_norm")
-_FEATURES = "features.png"
+_LOGARITHMIC = (
+    "pose_loss",
+    "mal",
+    "recon_loss",
+    "smooth_loss",
+    "const_loss",
+    "style_loss",
+    "gradient_norm",
+)
+# Each one's title, and how to read it.
+_FIGURES = {
+    "features": (
+        "Features, by t-SNE",
+        "Each mark is the backbone's mean output for one input. Where the colours mix, the model "
+        "sees the modalities alike.",
+    ),
+    "brightness": ("The score against brightness", "OKS is 1 for a perfect pose."),
+    "retinex": (
+        "What the Retinex stream sees",
+        "People from the best down to the lower quartile. Illumination is stretched to full "
+        "contrast.",
+    ),
+    "spectrum": (
+        "Frequency spectra",
+        "The mean over those people, each as shares of its own power. Noise lifts the input's high "
+        "frequencies, and rounding to a few greys loses the true ones.",
+    ),
+}
 _MARK = b'<meta name="generator" content="jaxpose">'
 
 
@@ -49,12 +79,13 @@ def save_evaluation(
     scores: dict[str, Any],
     poses: Sequence[Pose],
     gallery: list[dict[str, Any]],
-    features: Figure | None,
+    figures: Mapping[str, Figure | None],
 ) -> None:
-    if features:
-        write_atomically(folder / _FEATURES, _png(features))
-    else:
-        (folder / _FEATURES).unlink(missing_ok=True)
+    for name in _FIGURES:
+        if figure := figures.get(name):
+            write_atomically(folder / f"{name}.png", _png(figure))
+        else:
+            (folder / f"{name}.png").unlink(missing_ok=True)
     write_atomically(folder / "predictions.json", format_poses(poses))
     write_atomically(folder / "gallery.json", json.dumps(gallery))
     write_atomically(folder / "scores.json", json.dumps(scores, indent=1))
@@ -81,9 +112,19 @@ def write_report(folder: Path) -> Path:
     for path in sorted(workdir.evaluations.glob("*/scores.json")):
         scores = read_json(path)
         gallery = read_json(path.with_name("gallery.json"))
-        evaluations.append({"scores": scores, "table": table(scores), "gallery": gallery})
-        if (features := path.with_name(_FEATURES)).exists():
-            evaluations[-1]["features"] = base64.b64encode(features.read_bytes()).decode()
+        evaluations.append(
+            {
+                "scores": scores,
+                "table": table(scores),
+                "notes": protocol_notes(scores),
+                "gallery": gallery,
+            }
+        )
+        evaluations[-1]["figures"] = [
+            (*texts, base64.b64encode(file.read_bytes()).decode())
+            for name, texts in _FIGURES.items()
+            if (file := path.with_name(f"{name}.png")).exists()
+        ]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxpose.report", "."), autoescape=True
     )

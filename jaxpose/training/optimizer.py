@@ -1,7 +1,7 @@
 """AdamW with a warm-up, layer-wise rate decay and frozen early layers."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,8 @@ class Optimizer:
     beta2: float = 0.999
     clip_norm: float = 1.0  # 0 leaves gradients as they are
     frozen_blocks: int = 0  # any number above 0 freezes the embeddings too
+    # Peak rates for the variables whose names start so, in place of the shares above.
+    own_rates: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.schedule not in SCHEDULES:
@@ -104,6 +106,9 @@ class Optimizer:
         )
 
     def _share(self, model: Network, name: str) -> float:
+        for start, rate in self.own_rates.items():
+            if name.startswith(start):
+                return rate / self.learning_rate
         below_top = model.blocks + 1 - _layer(model, name)
         return self.encoder_share * self.layer_decay**below_top if below_top else 1.0
 

@@ -9,7 +9,7 @@ import optax
 from jax.sharding import NamedSharding
 
 from jaxpose.methods.base import Batch, Extras, Method, Metrics
-from jaxpose.models.variables import QUICK_KEYS, Variables, of_model
+from jaxpose.models.variables import QUICK_KEYS, Variables, of_model, statistics_of
 from jaxpose.training.devices import compile_tuned
 from jaxpose.training.optimizer import Optimizer
 
@@ -93,7 +93,7 @@ class Trainer:
         # Each pass takes every n-th person, so that nobody moves to another device.
         parts = jax.tree.map(lambda x: x.reshape(-1, passes, *x.shape[1:]).swapaxes(0, 1), batch)
         zeros = optax.tree.zeros_like(self.optimizer.trainable(self.method, variables))
-        statistics = {name: x for name, x in variables.items() if name.startswith("batch_stats/")}
+        statistics = statistics_of(variables)
         (gradients, statistics), metrics = jax.lax.scan(
             add_pass, (zeros, statistics), (parts, jax.random.split(key, passes))
         )

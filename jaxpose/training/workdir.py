@@ -25,6 +25,7 @@ FREE_FIELDS = (
     "data/workers",
     "data/root",
     "data/amg_root",
+    "data/lol_root",
 )
 
 _LOCK = ".lock"

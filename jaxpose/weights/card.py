@@ -6,9 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from jaxpose.data.preprocessing import Preprocessing
+import numpy as np
+
+from jaxpose.data.preprocessing import GAINED_MEAN, Preprocessing
+from jaxpose.formats.images import is_dark
 from jaxpose.keypoints.codecs import CODECS, Codec
 from jaxpose.keypoints.skeleton import Skeleton
+from jaxpose.modalities import DARK, INFRARED, VISIBLE
 from jaxpose.models.base import Network, PoseModel
 from jaxpose.models.icstn import Icstn
 from jaxpose.models.registry import class_of_family, family_of
@@ -53,6 +57,17 @@ class ModelCard:
     def row(self, modality: str) -> int:
         """Its index in MSBN. A model without MSBN treats every modality alike."""
         return self.modalities.index(modality) if self.model.modalities > 1 else 0
+
+    def modality_for(self, pixels: np.ndarray, camera: str) -> str:
+        """`camera`, or `dark` for a dark visible frame if the model has that modality."""
+        return DARK if camera == VISIBLE and DARK in self.modalities and is_dark(pixels) else camera
+
+    def with_gain(self, gain: bool) -> Self:
+        """Whatever it was trained with, its visible crops get the gain, or no brightening."""
+        steps = dataclasses.replace(
+            self.preprocessing, windowed=(INFRARED,), gain_below=gain * GAINED_MEAN
+        )
+        return dataclasses.replace(self, preprocessing=steps)
 
     def to_json(self) -> dict[str, Any]:
         return {

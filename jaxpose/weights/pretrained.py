@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from jaxpose.errors import UserError
+from jaxpose.formats.images import DARK_MEAN
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.modalities import VISIBLE
 from jaxpose.models.base import PoseModel
@@ -21,7 +22,7 @@ from jaxpose.weights.export import Weights, check_tensors
 # The fields that shape a backbone's weights. A run settles the rest for itself.
 _ARCHITECTURE = (
     *("width", "stem_width", "stages", "depth", "heads", "mlp_ratio", "patch"),
-    *("epsilon", "layer_scale", "class_token", "decoder"),
+    *("epsilon", "layer_scale", "class_token", "decoder", "retinex_width", "fusion"),
 )
 _PER_JOINT = re.compile(r"params/decoder/(output/)?(kernel|bias)")
 
@@ -77,7 +78,8 @@ class Pretrained:
         card = ModelCard.fitted(
             model,
             self.codec_name,
-            self.normalization,
+            # It was trained in the light, and would see nothing in a nearly black crop.
+            self.normalization | {"gain_below": DARK_MEAN / 255},
             skeleton=self.skeleton,
             modalities=(VISIBLE,),
             sigma=3.0 if self.input_size[0] == 384 else 2.0,  # as in every published config
