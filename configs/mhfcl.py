@@ -30,28 +30,27 @@ PAPER: dict[str, Any] = {
     },
 }
 
+# Under the paper's weights a narrow RHR soon gives flat pictures, which are perfectly smooth.
+_FAITHFUL = {"recon": 1.0, "smooth": 0.3, "const": 0.1}
+SHORT_DARK: dict[str, Any] = {
+    "crop": {"gain": True},
+    "rhr": {"share": 0.15, "learning_rate": 4e-3} | _FAITHFUL,
+    "mfcl": {"learning_rate": 1e-3} | _FAITHFUL,
+    "optimizer": {"clip_norm": 1.0},
+}
 DARK_CPU: dict[str, Any] = {
     "batch_size": 8,
     "steps": 2200,
     "data": {"name": "coco_mm"},
-    "crop": {"gain": True, "window_visible": False},
+    "crop": {"window_visible": False},
     "model": {"depth": 0},
-    "rhr": {"width": 8, "share": 0.05, "learning_rate": 2e-3},
-    "vpe": {"share": 0.7},
-    "mfcl": {"learning_rate": 1e-3},
-    "optimizer": {"clip_norm": 1.0},
-}
-
-DARK_DEMO: dict[str, Any] = {
-    "crop": {"gain": True},
-    "rhr": {"width": 4, "learning_rate": 4e-3},
-    "mfcl": {"learning_rate": 2e-3},
-    "optimizer": {"clip_norm": 1.0},
+    "rhr": {"width": 8},
+    "vpe": {"share": 0.55},
 }
 
 VARIANTS = {
-    "cpu": [SHORT, CPU, DARK_CPU],
-    "demo": [SHORT, DEMO, DARK_DEMO],
+    "cpu": [SHORT, CPU, SHORT_DARK, DARK_CPU],
+    "demo": [SHORT, DEMO, SHORT_DARK, {"rhr": {"width": 8}}],
     "exlpose": [{"data": {"name": "exlpose"}, "crop": {"gain": True, "antialias": True}}],
     "vpe": [{"method": "dark", "epochs": 140}],
     "two_stage": [{"method": "two_stage", "rhr": {"anchor": 0.1}}],

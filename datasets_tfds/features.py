@@ -15,24 +15,22 @@ def features(modalities: Iterable[str], head_sizes: bool, tags: bool) -> tfds.fe
         def rows(*shape: int, dtype: type = np.float32) -> tfds.features.Tensor:
             return tfds.features.Tensor(shape=(None, *shape), dtype=dtype)
 
-        return (
-            {
-                # The file's own bytes, so that depth and orientation survive.
-                "image": tfds.features.Tensor(shape=(), dtype=np.object_),
-                "file_name": tfds.features.Text(),
-                # Ids are JSON text, because they may be numbers or strings.
-                "image_id": tfds.features.Text(),
-                "person_ids": tfds.features.Text(),
-                "boxes": rows(4),
-                # A row per joint of each person in turn: TFDS cannot keep two open sizes if one is 0.
-                "keypoints": rows(3),
-                "joints": tfds.features.Scalar(np.int32),
-                "areas": rows(),
-                "crowd": rows(dtype=np.bool_),
-            }
-            | ({"head_sizes": rows()} if head_sizes else {})
-            | ({"tags": tfds.features.Text()} if tags else {})
-        )
+        optional: dict[str, Any] = {"head_sizes": rows()} if head_sizes else {}
+        optional |= {"tags": tfds.features.Text()} if tags else {}
+        return {
+            # The file's own bytes, so that depth and orientation survive.
+            "image": tfds.features.Tensor(shape=(), dtype=np.object_),
+            "file_name": tfds.features.Text(),
+            # Ids are JSON text, because they may be numbers or strings.
+            "image_id": tfds.features.Text(),
+            "person_ids": tfds.features.Text(),
+            "boxes": rows(4),
+            # A row per joint of each person in turn: TFDS cannot keep two open sizes if one is 0.
+            "keypoints": rows(3),
+            "joints": tfds.features.Scalar(np.int32),
+            "areas": rows(),
+            "crowd": rows(dtype=np.bool_),
+        } | optional
 
     return tfds.features.FeaturesDict({modality: frame() for modality in modalities})
 

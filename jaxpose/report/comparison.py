@@ -80,7 +80,7 @@ def protocol_notes(scores: dict[str, Any]) -> list[str]:
         "gain" in scores and f"gain {scores['gain']}",
         "unscored" in scores and f"without {' and '.join(scores['unscored'])}",
     ]
-    return [note for note in notes if note]
+    return [str(note) for note in notes if note]
 
 
 def _results(folder: Path) -> Iterator[Result]:
