@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from contestants import GENERATOR, MODELS, Job, Run
+from contestants import GENERATOR, MHFCL, MODELS, Job, Run
 
 sys.path.insert(0, str(Path(__file__).parents[1]))  # so that a bare checkout will do
 
@@ -204,6 +204,7 @@ def all_jobs(batch: int, precision: str) -> list[Job]:
     return [
         *(job(model, train, n) for model in MODELS for train in (True, False) for n in (1, batch)),
         *(job("vitpose-s", train, max(batch // 4, 1), (384, 288)) for train in (True, False)),
+        *(job(MHFCL, train, n) for train in (True, False) for n in (1, max(batch * 3 // 8, 2))),
         *(
             job(GENERATOR, train, n, (256, 256))
             for train in (True, False)

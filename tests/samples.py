@@ -5,9 +5,10 @@ import json
 import cv2
 import numpy as np
 
+from jaxpose.data.darkness import darken
 from jaxpose.data.figures import SIZE, render_figure
 from jaxpose.formats.files import write_atomically
-from jaxpose.formats.images import encode_jpeg
+from jaxpose.formats.images import encode_jpeg, encode_png
 from jaxpose.keypoints.skeleton import COCO
 
 
@@ -50,6 +51,27 @@ def write_rai(root):
     for number in (4000, 4001):
         dark = render_figure(number)["visible"].pixels() // 8
         (root / "images" / "vis" / f"{number}.jpg").write_bytes(encode_jpeg(dark))
+    return root
+
+
+def write_llip(root, means=(0.7, 2.0, 2.8)):
+    """A sequence of two frames at each mean. The joints have their own names, and no boxes."""
+    names = [name.title().replace("_", "") for name in COCO.names]
+    for split, first in (("train", 6000), ("test", 7000)):
+        document = {"images": [], "annotations": [], "categories": [{"id": 1, "keypoints": names}]}
+        for index in range(2 * len(means)):
+            frame, mean = render_figure(first + index)["visible"], means[index // 2]
+            dark = darken(frame.pixels(), (mean, mean), np.random.default_rng(index))
+            name = f"walk_{index // 2}/{index % 2:04}.png"
+            write_atomically(root / "images" / split / name, encode_png(dark))
+            document["images"].append(
+                {"id": index, "file_name": name, "height": SIZE[0], "width": SIZE[1], "subject": 3}
+            )
+            joints = frame.people.keypoints[0].ravel().tolist()
+            document["annotations"].append(
+                {"id": index, "image_id": index, "keypoints": joints, "keypoints_3d": joints}
+            )
+        write_atomically(root / "annotations" / f"{split}.json", json.dumps(document))
     return root
 
 

@@ -46,6 +46,8 @@ def test_parameter_counts_are_the_published_ones(capsys):
         "vitpose_b_simple": 85_912_337,
         "vitpose_l": 308_544_785,
         "vitpose_h": 637_208_849,
+        "vpe": 82_906_641,
+        "mhfcl": 82_906_641 + 290_501 + 3_360_198,
     }
 
 

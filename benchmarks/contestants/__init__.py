@@ -17,6 +17,8 @@ MODELS = {
     "resnet-50": "simplebaseline_r50",
     "hrnet-w32": "hrnet_w32",
 }
+MHFCL = "mhfcl"  # trained as in its last phase
+RETINEX_WEIGHT = 0.1
 GENERATOR = "generator"  # ICSTN's CSTM, trained on the squared error
 JOINTS = 17
 LEARNING_RATE = 1e-4
@@ -24,7 +26,7 @@ LEARNING_RATE = 1e-4
 
 @dataclass(frozen=True)
 class Job:
-    model: str  # a key of `MODELS`, or `GENERATOR`
+    model: str  # a key of `MODELS`, `MHFCL` or `GENERATOR`
     train: bool
     batch: int
     input_size: tuple[int, int] = (256, 192)

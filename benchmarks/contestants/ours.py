@@ -1,5 +1,6 @@
 """jaxpose: the step that `train.py` runs, and the forward pass that `jaxpose.load` runs."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,10 +8,11 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from contestants import GENERATOR, JOINTS, LEARNING_RATE, MODELS, Job, Run
+from contestants import GENERATOR, JOINTS, LEARNING_RATE, MHFCL, MODELS, RETINEX_WEIGHT, Job, Run
 from jaxpose.keypoints.codecs import UdpCodec
 from jaxpose.methods.base import Batch, Extras, Method
 from jaxpose.methods.losses import POSE_LOSSES
+from jaxpose.methods.mhfcl import JointPhase, RetinexWeights
 from jaxpose.methods.supervised import Supervised
 from jaxpose.methods.targets import TopDown
 from jaxpose.models.base import count_operations
@@ -35,11 +37,20 @@ def _method(job: Job) -> Method:
     dtype = devices.compute_dtype(job.precision)
     if job.model == GENERATOR:
         return _Regression(model=Generator(1, dtype=dtype))
-    model = ARCHITECTURES[MODELS[job.model]](JOINTS, job.input_size, dtype=dtype)
+    model = ARCHITECTURES[MODELS.get(job.model, job.model)](JOINTS, job.input_size, dtype=dtype)
     codec = UdpCodec(input_size=model.input_size, heatmap_size=model.heatmap_size)
+    if job.model == MHFCL:
+        targets = TopDown(codec=codec, pose_loss=POSE_LOSSES["summed_error"])
+        weights = RetinexWeights(recon=RETINEX_WEIGHT, smooth=RETINEX_WEIGHT, const=RETINEX_WEIGHT)
+        return JointPhase(model=model, targets=targets, weights=weights)
     return Supervised(
         model=model, targets=TopDown(codec=codec, pose_loss=POSE_LOSSES["squared_error"])
     )
+
+
+def to_variables(tensors: dict[str, np.ndarray]) -> Variables:
+    own = r"^(retinex|fusion)\."  # no publisher has names for these
+    return convert({re.sub(own, r"\1/", name): x for name, x in tensors.items()})
 
 
 def write_problem(job: Job, folder: Path) -> dict[str, float | str]:
@@ -79,7 +90,7 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     jax.config.update("jax_enable_compilation_cache", False)
     method = _method(job)
     model, posed = method.model, isinstance(method, Supervised)
-    variables = convert(safetensors.numpy.load_file(folder / "weights.safetensors"))
+    variables = to_variables(safetensors.numpy.load_file(folder / "weights.safetensors"))
     data = np.load(folder / "batch.npz")
     replicated, _ = devices.shardings(jax.devices()[:1])
     modality = np.zeros(job.batch, np.int32)

@@ -12,7 +12,8 @@ import torch._inductor.config
 from torch import nn
 from torch.nn import functional
 
-from contestants import GENERATOR, LEARNING_RATE, Job, Run
+from contestants import GENERATOR, LEARNING_RATE, MHFCL, RETINEX_WEIGHT, Job, Run
+from contestants.pytorch_mhfcl import pictures_of, retinex_losses
 from contestants.pytorch_models import build
 
 
@@ -89,7 +90,11 @@ def prepare(job: Job, folder: Path, variant: str) -> Run:
     @compiled
     def loss_of(images: torch.Tensor) -> torch.Tensor:
         with torch.autocast(device, dtype, enabled=dtype != torch.float32):
-            return functional.mse_loss(model(images).float(), targets)
+            if job.model != MHFCL:
+                return functional.mse_loss(model(images).float(), targets)
+            maps, layers = model.with_layers(images)
+        others = sum(retinex_losses(pictures_of(images), layers).values())
+        return ((maps.float() - targets) ** 2).sum((1, 2)).mean() + RETINEX_WEIGHT * others
 
     def train() -> torch.Tensor:
         loss = loss_of(images)

@@ -1,13 +1,15 @@
 """The peers' models, under MMPose's names. The convolutional backbones are timm's."""
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-from contestants import GENERATOR, JOINTS, Job
+from contestants import GENERATOR, JOINTS, MHFCL, Job
+from contestants.pytorch_mhfcl import Fusion, Retinex, pictures_of
 
 HEADS = 12
 
@@ -31,17 +33,19 @@ class Block(nn.Module):
 
 
 class ViT(nn.Module):
-    def __init__(self, width: int, tokens: int) -> None:
+    def __init__(self, width: int, tokens: int, depth: int = 12) -> None:
         super().__init__()
         self.patch_embed = nn.ModuleDict({"proj": nn.Conv2d(3, width, 16, 16, 2)})
         self.pos_embed = nn.Parameter(0.02 * torch.randn(1, 1 + tokens, width))
-        self.blocks = nn.Sequential(*(Block(width) for _ in range(12)))
+        self.blocks = nn.Sequential(*(Block(width) for _ in range(depth)))
         self.last_norm = nn.LayerNorm(width, 1e-6)
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
+    def forward(
+        self, images: torch.Tensor, fuse: Callable[..., torch.Tensor] = lambda tokens: tokens
+    ) -> torch.Tensor:
         patches = self.patch_embed.proj(images).permute(0, 2, 3, 1)
         x = self.blocks(patches.flatten(1, 2) + self.pos_embed[:, 1:] + self.pos_embed[:, :1])
-        return self.last_norm(x).reshape(patches.shape).permute(0, 3, 1, 2)
+        return self.last_norm(fuse(x.reshape(patches.shape))).permute(0, 3, 1, 2)
 
 
 class Pose(nn.Module):
@@ -54,9 +58,24 @@ class Pose(nn.Module):
         self.final_layer = nn.Conv2d(width, JOINTS, 1)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        features = self.backbone(images)
+        return self.decode(self.backbone(images))
+
+    def decode(self, features: torch.Tensor | list[torch.Tensor]) -> torch.Tensor:
         finest = features[0] if isinstance(features, list) else features
         return self.final_layer(self.deconv_layers(finest)).permute(0, 2, 3, 1)
+
+
+class Mhfcl(Pose):
+    def __init__(self, tokens: int, width: int = 768, depth: int = 11, narrow: int = 64) -> None:
+        super().__init__(ViT(width, tokens, depth), width, 2)
+        self.retinex, self.fusion = Retinex(narrow), Fusion(narrow, width, HEADS)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.with_layers(images)[0]
+
+    def with_layers(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        feature, layers = self.retinex(pictures_of(images))
+        return self.decode(self.backbone(images, partial(self.fusion, feature))), layers
 
 
 class Generator(nn.Module):
@@ -90,8 +109,11 @@ class Generator(nn.Module):
 def build(job: Job) -> nn.Module:
     if job.model == GENERATOR:
         return Generator()
+    tokens = job.input_size[0] * job.input_size[1] // 16**2
+    if job.model == MHFCL:
+        return Mhfcl(tokens)
     if width := {"vitpose-s": 384, "vitpose-b": 768}.get(job.model):
-        return Pose(ViT(width, job.input_size[0] * job.input_size[1] // 16**2), width, 2)
+        return Pose(ViT(width, tokens), width, 2)
     import timm  # which a machine that times only ViTPose may lack
 
     if job.model == "resnet-50":

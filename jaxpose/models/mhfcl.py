@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from jaxpose.models import ops, spatial
-from jaxpose.models.base import IMAGENET_MEAN, IMAGENET_STD, Outputs
+from jaxpose.models.base import IMAGENET_MEAN, IMAGENET_STD, Outputs, count_operations
 from jaxpose.models.layers import Conv, Dense, LayerNorm
 from jaxpose.models.vitpose import ViTPose
 
@@ -87,6 +87,10 @@ class Mhfcl(ViTPose):
     std: tuple[float, ...] = IMAGENET_STD
 
     additions = (*ViTPose.additions, "retinex", "fusion")
+
+    @property
+    def operations(self) -> float:
+        return count_operations(self, *self.example())
 
     @nn.nowrap
     def pictures(self, images: jax.Array) -> jax.Array:
