@@ -5,11 +5,13 @@ from typing import Any
 
 from jaxpose.errors import UserError
 
-__all__ = ["UserError", "load"]
+__all__ = ["UserError", "load", "predict"]
+
+_MODULES = {"load": "jaxpose.inference.loading", "predict": "jaxpose.report.prediction"}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that `jaxpose --help` and data workers do not wait for JAX.
-    if name == "load":
-        return importlib.import_module("jaxpose.inference.loading").load
+    if name in _MODULES:
+        return getattr(importlib.import_module(_MODULES[name]), name)
     raise AttributeError(f"module 'jaxpose' has no attribute {name!r}")

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxpose.inference.segmenter import DETECTOR
+from jaxpose.inference.detector import DETECTOR
 from jaxpose.models.icstn import Generator
 from jaxpose.models.variables import nest
 from jaxpose.weights.detr import read_detr

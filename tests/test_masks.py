@@ -8,8 +8,9 @@ from pycocotools.coco import COCO
 
 from jaxpose.errors import UserError
 from jaxpose.formats.images import read_image, to_photograph
+from jaxpose.formats.instances import Picture
 from jaxpose.inference.translation import open_masks
-from jaxpose.infrared.levels import Picture, level_of
+from jaxpose.infrared.levels import level_of
 
 IMAGE = np.zeros((20, 30, 3), np.float32)
 EXPECTED = np.zeros((20, 30), np.uint8)

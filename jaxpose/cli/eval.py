@@ -7,7 +7,7 @@ import os
 import re
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from datasets_tfds import PoseBuilder
 from jaxpose.cli import datasets
@@ -50,7 +50,7 @@ def score_model(
     out: Path | None,
     step: int | None = None,
     modalities: list[str] | None = None,
-    boxes: Path | None = None,
+    boxes: Path | Literal["detector"] | None = None,
     darken: tuple[float, float] | None = None,
     label: str = "",
     facts: dict[str, Any] | None = None,
@@ -72,7 +72,7 @@ def score_model(
     modalities = [name for name in builder.MODALITIES if name in (wanted or MODALITIES)]
     datasets.prepare(builder)
     split, lighting, stored = builder.stored(name), builder.LIGHTING, builder.facts(name)
-    detections = read_boxes(boxes, split.records) if boxes else None
+    detections = read_boxes(boxes, split.records) if isinstance(boxes, Path) else boxes
     facts = dict(facts or {})
     if darken:
         split, lighting = split.mapped(partial(darkened, means=darken)), NEAR_DARKNESS
@@ -119,9 +119,10 @@ def show(scores: dict[str, Any]) -> None:
     print_table(", ".join(notes + protocol_notes(scores)), *multimodal.table(scores))
 
 
-def _fingerprint(labels: str, boxes: Path | None) -> str:
+def _fingerprint(labels: str, boxes: Path | str | None) -> str:
     """Scores can be compared only where this is the same."""
-    return hashlib.sha256(labels.encode() + (boxes.read_bytes() if boxes else b"")).hexdigest()[:8]
+    source = boxes.read_bytes() if isinstance(boxes, Path) else (boxes or "").encode()
+    return hashlib.sha256(labels.encode() + source).hexdigest()[:8]
 
 
 def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -146,7 +147,7 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
         check_replaceable(out)
     only = set(map(camera_of, arguments.modality or ()))
     differences = [
-        "detector" if arguments.boxes else "",
+        "detr" if arguments.boxes == "detector" else "detector" if arguments.boxes else "",
         min(only) if len(only) == 1 else "",
         *(re.sub(r"\W+", "_", x or "")[-60:] for x in (arguments.translator, arguments.masks)),
         arguments.precision.replace("auto", ""),

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from jaxpose.errors import UserError
@@ -80,9 +81,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     score.add_argument(
         "--boxes",
-        type=_path,
-        metavar="FILE",
-        help="a detector's COCO results; default: the true boxes",
+        type=lambda text: text if text == "detector" else _path(text),
+        metavar="FILE|detector",
+        help="a detector's COCO results, or jaxpose's own detector; default: the true boxes",
     )
     score.add_argument(
         "--translator", metavar="NAME", help="for coco_mm and mpii_mm; default: the one in training"
@@ -107,6 +108,32 @@ def _parser() -> argparse.ArgumentParser:
     )
     score.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     _add_host_flags(score)
+
+    predict = command("predict", "Find the joints in images and videos.")
+    predict.add_argument(
+        "inputs", nargs="+", type=_path, metavar="INPUT", help="images, videos or folders"
+    )
+    predict.add_argument(
+        "--out", required=True, type=_path, metavar="DIR", help="for keypoints.json and overlays"
+    )
+    predict.add_argument("--checkpoint", metavar="DIR", help="default: a public ViTPose")
+    predict.add_argument(
+        "--boxes",
+        metavar="FILE|whole",
+        help="COCO results or annotations, or whole for crops of one person; default: the detector",
+    )
+    predict.add_argument("--modality", choices=["auto", *ALL_MODALITIES], default="auto")
+    predict.add_argument(
+        "--detect-every", type=int, metavar="FRAMES", help="in a video; default: as needed"
+    )
+    switch = partial(predict.add_argument, action=argparse.BooleanOptionalAction)
+    switch("--overlays", default=True)
+    switch("--smooth", default=True, help="the joints in a video")
+    switch("--flip-test", help="average with the mirror image; default: unless there is a video")
+    predict.add_argument(
+        "--precision", default="auto", help="auto (the default), bfloat16 or float32"
+    )
+    predict.add_argument("--json", action="store_true", help="print one JSON object")
 
     translate = command("translate", "Turn photographs into infrared-style images.")
     translate.add_argument(
@@ -138,7 +165,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     translate.add_argument("--json", action="store_true", help="print one JSON object")
 
-    export = command("export", "Write a model as one file, with its skeleton and preprocessing.")
+    export = command(
+        "export", "Write a model for other machines, with its skeleton and preprocessing."
+    )
     export.add_argument(
         "--checkpoint",
         required=True,
@@ -146,9 +175,23 @@ def _parser() -> argparse.ArgumentParser:
         help="a workdir, a .pth file or a Hugging Face id",
     )
     export.add_argument(
-        "--out", required=True, type=_path, metavar="DIR", help="the folder for model.safetensors"
+        "--out",
+        required=True,
+        type=_path,
+        metavar="PATH",
+        help="a folder for model.FORMAT, or a file that ends in .onnx or .stablehlo",
     )
-    export.add_argument("--format", choices=["safetensors"], default="safetensors")
+    export.add_argument(
+        "--format",
+        choices=["safetensors", "stablehlo", "onnx"],
+        help="default: as --out ends, else safetensors",
+    )
+    export.add_argument(
+        "--flip-test",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="average with the mirror image",
+    )
 
     compare = command("compare", "Put the scores of several runs in one table per data set.")
     compare.add_argument("workdirs", nargs="+", type=_path, metavar="DIR")

@@ -14,10 +14,11 @@ from jaxpose.cli.console import console, print_table, progress_bar
 from jaxpose.errors import UserError
 from jaxpose.formats.files import write_atomically
 from jaxpose.formats.images import encode_png, is_our_png, luma, read_image, to_photograph
+from jaxpose.formats.instances import Picture
 from jaxpose.formats.pairs import Pair, by_name, matches, names_in, read_heat
 from jaxpose.inference.translation import SEGMENTER, Learned, open_masks, open_translator
 from jaxpose.infrared import heat_levels
-from jaxpose.infrared.levels import HOT, Picture
+from jaxpose.infrared.levels import HOT
 from jaxpose.infrared.views import ViewMaker
 from jaxpose.metrics import pictures
 from jaxpose.report.contact_sheet import MOST_ROWS, contact_sheet, sheet_row

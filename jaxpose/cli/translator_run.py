@@ -17,9 +17,10 @@ from jaxpose.data.pairs import PairExamples
 from jaxpose.errors import FetchError, UserError
 from jaxpose.formats.files import read_bytes, write_atomically
 from jaxpose.formats.images import encode_png
+from jaxpose.formats.instances import Picture
 from jaxpose.formats.pairs import MSRS_LABELS, Pair, read_pairs
 from jaxpose.inference.translation import SEGMENTER, Learned, open_masks
-from jaxpose.infrared.levels import COOL, HOT, Picture
+from jaxpose.infrared.levels import COOL, HOT
 from jaxpose.infrared.views import ViewMaker
 from jaxpose.methods.icstn import STYLE, AmgStage, CstmStage, WarmUp
 from jaxpose.models.icstn import Icstn

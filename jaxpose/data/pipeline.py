@@ -16,7 +16,8 @@ from jaxpose.data.augmentation import Augmentation
 from jaxpose.data.darkness import TRAINING_MEANS, darken
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.formats.images import is_dark
-from jaxpose.formats.record import Split
+from jaxpose.formats.palettes import as_seen
+from jaxpose.formats.record import Record, Split
 from jaxpose.modalities import DARK, camera_of
 
 type Example = dict[str, np.ndarray]
@@ -68,8 +69,11 @@ class Examples:
             self.preprocessing,
             rng,
         )
-        pixels = {camera: record[camera].pixels() for camera in self.cameras}
+        pixels = self.pixels_of(record)
         return self.render(pixels, transform, keypoints, rng)
+
+    def pixels_of(self, record: Record) -> dict[str, np.ndarray]:
+        return {camera: as_seen(record[camera].pixels(), camera) for camera in self.cameras}
 
     def render(
         self,

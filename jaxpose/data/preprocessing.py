@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from jaxpose.formats.images import white_of, window
+from jaxpose.formats.images import white_of, window, window_limits
+from jaxpose.imagenet import IMAGENET_MEAN, IMAGENET_STD
 from jaxpose.keypoints import geometry
 from jaxpose.modalities import INFRARED
-from jaxpose.models.base import IMAGENET_MEAN, IMAGENET_STD
 
 GAINED_MEAN, _MOST_GAIN = 0.4, 255
 
@@ -41,14 +41,28 @@ class Preprocessing:
         offset = geometry.apply(transform, np.array([left, top]))
         return pixels[top:bottom, left:right], np.column_stack([transform[:, :2], offset])
 
-    def crop(self, pixels: np.ndarray, transform: np.ndarray, modality: str) -> np.ndarray:
-        """[H, W, 1 or 3] of any depth -> float32 [h, w, 1 or 3] in [0, 1], black past the image."""
+    def limits(self, pixels: np.ndarray, box: np.ndarray) -> np.ndarray:
+        """The window that the box's crop would get."""
+        region, _ = self.covered(pixels, self.transform(box))
+        return window_limits(region if region.size else pixels)
+
+    def crop(
+        self,
+        pixels: np.ndarray,
+        transform: np.ndarray,
+        modality: str,
+        limits: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """[H, W, 1 or 3] of any depth -> float32 [h, w, 1 or 3] in [0, 1], black past the image.
+
+        A crop that is windowed gets `limits`, if they are given.
+        """
         height, width = self.input_size
         region, transform = self.covered(pixels, transform)
         if not region.size:
             return np.zeros((height, width, pixels.shape[2]), np.float32)
         white = None if modality in self.windowed else white_of(pixels)
-        region = np.multiply(region, 1 / white, dtype=np.float32) if white else window(region)
+        region = window(region, np.array([0, white]) if white else limits)
         mean = float(region.mean()) if white and self.gain_below else 1.0
         inverse = geometry.invert(transform)
         while (

@@ -2,8 +2,10 @@
 
 import json
 import os
+from collections.abc import Generator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from jaxpose.errors import UserError
 
@@ -34,12 +36,18 @@ def stamp(path: Path) -> tuple[int, int, int]:
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
-    """Whatever interrupts this, `path` holds the old content or the new."""
+    with atomic_file(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def atomic_file(path: Path) -> Generator[BinaryIO]:
+    """Whatever interrupts the writing, `path` holds the old content or the new."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)

@@ -25,6 +25,10 @@ SUFFIXES = (
     ".tiff",
     ".webp",
 )
+VIDEO_SUFFIXES = (
+    *(".3gp", ".asf", ".avi", ".flv", ".gif", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg"),
+    *(".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv", ".y4m"),
+)
 # Percentiles, not the extremes: one hot pixel would flatten the person.
 WINDOW_PERCENTILES = (0.5, 99.5)
 DARK_MEAN = 8  # of 255. Night streets lie above it, and LLIP and ExLPose far below
@@ -32,9 +36,9 @@ _WINDOW_SAMPLES = 16_384
 _MARK = ("Software", "jaxpose")
 
 
-def list_images(folder: Path) -> list[Path]:
+def list_images(folder: Path, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
     """In it and its subfolders, by name, without hidden files."""
-    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in suffixes)
     return sorted(
         path
         for path in found
@@ -48,16 +52,14 @@ def read_image(path: Path) -> np.ndarray:
 
 def decode_image(encoded: bytes, name: str) -> np.ndarray:
     """Upright as displayed, in RGB order, without alpha."""
-    too_large = f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down or cut it into tiles."
     damaged = f"{name} is empty, cut short or not an image. Replace the file."
     try:
-        width, height = _stated_size(encoded)
+        width, height = _stated_size(encoded, name)
     except Image.DecompressionBombError as error:
-        raise UserError(too_large) from error
-    except (OSError, KeyError, ValueError, struct.error) as error:
+        raise _too_large(name) from error
+    except (OSError, LookupError, ValueError, struct.error) as error:
         raise UserError(damaged) from error
-    if width * height > MAX_PIXELS:
-        raise UserError(too_large)
+    check_size(width, height, name)
     pixels = cv2.imdecode(
         np.frombuffer(encoded, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     )
@@ -66,16 +68,32 @@ def decode_image(encoded: bytes, name: str) -> np.ndarray:
     return as_pixels(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels, name)
 
 
-def _stated_size(encoded: bytes) -> tuple[int, int]:
+def check_size(width: int, height: int, name: str) -> None:
+    if width * height > MAX_PIXELS:
+        raise _too_large(name)
+
+
+def _too_large(name: str) -> UserError:
+    return UserError(
+        f"{name} has more than {MAX_PIXELS:,} pixels. Scale it down or cut it into tiles."
+    )
+
+
+def _stated_size(encoded: bytes, name: str) -> tuple[int, int]:
     """Pillow reads just the header. It would cut 16-bit colour to 8 bits, so OpenCV decodes."""
     file = io.BytesIO(encoded)
     if encoded[:4] not in (b"II*\0", b"MM\0*"):
         return Image.open(file).size
     # Pillow refuses to open several kinds of float TIFF, but can still read their tags.
     tags = TiffImagePlugin.ImageFileDirectory_v2(encoded[:8])
-    file.seek(tags.next or 0)
-    tags.load(file)
-    return tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH]
+    sizes = []
+    while tags.next and len(sizes) < 2:
+        file.seek(tags.next)
+        tags.load(file)
+        sizes.append((tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH]))
+    if len(sizes) > len(set(sizes)):  # a smaller second page is a preview
+        raise UserError(f"{name} is a stack of frames. Save each as a file, or all as a video.")
+    return sizes[0]
 
 
 def as_pixels(array: np.ndarray, name: str) -> np.ndarray:
@@ -159,16 +177,20 @@ def white_of(pixels: np.ndarray) -> float | None:
     return 255 if high <= 255 else None
 
 
-def window(region: np.ndarray) -> np.ndarray:
-    """float32 at full contrast."""
-    wide = region.astype(np.float32)
-    step = int(np.sqrt(wide.shape[0] * wide.shape[1] / _WINDOW_SAMPLES)) + 1
-    ordered = np.sort(wide[::step, ::step], axis=None)
-    low, high = (ordered[round(p / 100 * (len(ordered) - 1))] for p in WINDOW_PERCENTILES)
-    if low == high:
-        low, high = wide.min(), wide.max()
-    wide -= low
-    wide *= 1 / max(high - low, np.float32(1e-12))
+def window_limits(
+    region: np.ndarray, percentiles: tuple[float, float] = WINDOW_PERCENTILES
+) -> np.ndarray:
+    step = int(np.sqrt(region.shape[0] * region.shape[1] / _WINDOW_SAMPLES)) + 1
+    ordered = np.sort(region[::step, ::step].astype(np.float32), axis=None)
+    low, high = (ordered[round(p / 100 * (len(ordered) - 1))] for p in percentiles)
+    return np.array([low, high] if low < high else [region.min(), region.max()], float)
+
+
+def window(region: np.ndarray, limits: np.ndarray | None = None) -> np.ndarray:
+    """float32 from 0 to 1 between the limits. Its own give it full contrast."""
+    low, high = np.float32(window_limits(region) if limits is None else limits)
+    wide = np.subtract(region, low, dtype=np.float32)
+    wide *= np.float32(1 / max(float(high - low), 1e-12))
     return np.clip(wide, 0, 1, out=wide)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,6 +85,10 @@ def _frame(record: Record, modality: str) -> Frame:
     return record[modality]
 
 
+def _stem(file_name: str) -> str:
+    return PureWindowsPath(file_name).stem.casefold()
+
+
 def _entries(path: Path, records: Sequence[Record]) -> Iterator[tuple[str, Any, Record]]:
     entries = read_json(path)
     if not isinstance(entries, list):
@@ -92,9 +96,17 @@ def _entries(path: Path, records: Sequence[Record]) -> Iterator[tuple[str, Any, 
             f"{path} is not a COCO results file, which is a list of entries with an `image_id`."
         )
     by_id = {id_key(frame.image_id): record for record in records for frame in record.values()}
+    by_stem: dict[str, dict[str, Record]] = {}
+    for record in records:
+        for frame in record.values():
+            by_stem.setdefault(_stem(frame.file_name), {})[id_key(frame.image_id)] = record
     for index, entry in enumerate(entries):
         with naming(path, f"entry {index}"):
-            image_id = id_key(entry["image_id"])
+            image_id, named = id_key(entry["image_id"]), {}
+            if "file_name" in entry:
+                named = by_stem.get(_stem(entry["file_name"]), {})
+        # `predict` sees no labels, so its ids may not be theirs.
+        image_id = next(iter(named)) if len(named) == 1 else image_id
         if image_id not in by_id:
             raise UserError(
                 f"{path}: entry {index} is for the image {image_id}, which this split lacks. "

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpose.errors import UserError
-from jaxpose.inference.estimator import FEATURES_KEPT, Estimator, Found, View
+from jaxpose.inference.estimator import FEATURES_KEPT, Estimator
+from jaxpose.inference.poses import Found, View
 from jaxpose.keypoints import geometry
 from jaxpose.keypoints.grouping import Evidence, find_peaks, group
 from jaxpose.models.base import Outputs
+from jaxpose.weights.card import ModelCard
 
 SIDE_STEP = 64
 LONGEST_ASPECT = 4  # a longer image is shrunk further, which bounds the memory
@@ -28,7 +30,7 @@ class _Input(NamedTuple):
 class BottomUpEstimator(Estimator):
     least_score = 0.1  # a stray peak or two, with every other joint filled in, scores less
 
-    def find(self, views: Iterable[View]) -> list[Found]:
+    def find(self, views: Iterable[View], streamed: bool = True) -> list[Found]:
         found, devices = [], jax.local_device_count()
         for _, alike in itertools.groupby(map(self._input, views), lambda x: x.pixels.shape):
             for batch in itertools.batched(alike, devices):
@@ -55,11 +57,12 @@ class BottomUpEstimator(Estimator):
         pixels = preprocessing.normalize(preprocessing.crop(view.pixels, transform, view.modality))
         return _Input(pixels, self.card.row(view.modality), geometry.invert(transform))
 
-    def _interpret(self, outputs: Outputs, size: tuple[int, ...]) -> Any:
+    @staticmethod
+    def interpret(card: ModelCard, outputs: Outputs, size: tuple[int, ...]) -> Any:
         def aligned(maps: jax.Array) -> jax.Array:
             """[V, h, w, K] -> [V, K, h, w], with the mirror's turned back."""
             own, *mirrored = maps.transpose(0, 3, 1, 2)
-            return jnp.stack([own, *(x[np.array(self.skeleton.flip), :, ::-1] for x in mirrored)])
+            return jnp.stack([own, *(x[np.array(card.skeleton.flip), :, ::-1] for x in mirrored)])
 
         def enlarged(maps: jax.Array, to: tuple[int, ...]) -> jax.Array:
             return jax.image.resize(maps, (*maps.shape[:-2], *to), "bilinear", precision="highest")

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxpose.formats.images import brightness
+from jaxpose.formats.palettes import as_seen
 from jaxpose.formats.record import Record, Split
 from jaxpose.formats.results import Detections, Pose
-from jaxpose.inference.estimator import Estimator, View
-from jaxpose.keypoints.suppression import distinct
+from jaxpose.inference.detector import find_people
+from jaxpose.inference.estimator import Estimator
+from jaxpose.inference.poses import View
 from jaxpose.metrics.lighting import Lighting
 from jaxpose.modalities import VISIBLE
 from jaxpose.training import hosts
@@ -29,7 +31,7 @@ def predict_split(
     estimator: Estimator,
     split: Split,
     modalities: list[str],
-    detections: Detections | None = None,
+    detections: Detections | Literal["detector"] | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
     lighting: Lighting | None = None,
     unscored: Collection[str] = (),
@@ -54,10 +56,13 @@ def predict_split(
             lit = lighting.of(record[VISIBLE], pixels[VISIBLE]) if lighting else None
             scenes[index] = Scene(labels, level, lit, [], {})
             for modality in modalities:
-                boxes = _scored_boxes(record, modality, detections)
+                seen = as_seen(pixels[modality], modality)
+                if detections == "detector":
+                    boxes = find_people(seen, modality)
+                else:
+                    boxes = _scored_boxes(record, modality, detections)
                 asked.append((scenes[index], modality, boxes))
                 given = None if estimator.card.model.bottom_up else boxes[:, :4]
-                seen = pixels[modality]
                 yield View(seen, estimator.card.modality_for(seen, modality), given)
             progress(done, len(share))
 
@@ -67,9 +72,7 @@ def predict_split(
         kept = range(len(scores))
         if detections is not None:
             scores = boxes[:, 4] * scores
-            kept = distinct(
-                keypoints[..., :2], scores, _crop_areas(estimator, boxes), split.skeleton
-            )
+            kept = estimator.distinct(found, scores, boxes[:, :4])
         image_id = scene.labels[modality].image_id
         scene.poses.extend(Pose(modality, image_id, keypoints[i], float(scores[i])) for i in kept)
         scene.features[modality] = found.features
@@ -84,9 +87,3 @@ def _scored_boxes(record: Record, modality: str, detections: Detections | None) 
         return np.array(detections.get((modality, frame.image_id), [])).reshape(-1, 5)
     boxes = frame.people.boxes[frame.people.posed]
     return np.column_stack([boxes, np.ones(len(boxes), np.float32)])
-
-
-def _crop_areas(estimator: Estimator, boxes: np.ndarray) -> np.ndarray:
-    preprocessing = estimator.card.preprocessing
-    shrinkage = [abs(np.linalg.det(preprocessing.transform(box[:4])[:, :2])) for box in boxes]
-    return np.prod(np.subtract(preprocessing.input_size, 1)) / np.array(shrinkage)

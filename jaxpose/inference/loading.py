@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from jaxpose.errors import UserError
+from jaxpose.errors import FetchError, UserError
 from jaxpose.inference.bottom_up import BottomUpEstimator
 from jaxpose.inference.estimator import Estimator
 from jaxpose.inference.top_down import TopDownEstimator
@@ -19,12 +19,27 @@ from jaxpose.weights.recognition import recognise
 
 type Source = str | os.PathLike[str]
 
+# It has ViTPose-B's published accuracy, for a third of the arithmetic.
+DEFAULT = "usyd-community/vitpose-plus-small"
+
 _log = logging.getLogger(__name__)
 
 
-def load(source: Source, *, flip_test: bool = True, precision: str = "auto") -> Estimator:
+def load(
+    source: Source | None = None, *, flip_test: bool = True, precision: str = "auto"
+) -> Estimator:
     """Opens a workdir, an export, a PyTorch checkpoint, or a Hugging Face id or folder."""
-    return estimator_for(read_weights(source), flip_test=flip_test, precision=precision)
+    try:
+        weights = read_weights(DEFAULT if source is None else source)
+    except FetchError as error:
+        if source is not None:
+            raise
+        raise UserError(
+            f"The default model could not be fetched. Download config.json and model.safetensors "
+            f"from https://huggingface.co/{DEFAULT} into a folder, and give that as the "
+            "checkpoint; or train a model with `jaxpose train --config=mape_vit:cpu`."
+        ) from error
+    return estimator_for(weights, flip_test=flip_test, precision=precision)
 
 
 def estimator_for(

@@ -6,28 +6,30 @@ from collections.abc import Iterable, Iterator
 import jax
 import numpy as np
 
-from jaxpose.inference.estimator import FEATURES_KEPT, Estimator, Found, View
+from jaxpose.inference.estimator import FEATURES_KEPT, Estimator
+from jaxpose.inference.poses import Found, View
 from jaxpose.keypoints import geometry
 from jaxpose.keypoints.suppression import pose_scores
 from jaxpose.models import ops
 from jaxpose.models.base import Outputs
+from jaxpose.weights.card import ModelCard
 
 
 class TopDownEstimator(Estimator):
-    def find(self, views: Iterable[View]) -> list[Found]:
+    def find(self, views: Iterable[View], streamed: bool = True) -> list[Found]:
         preprocessing, ends, to_image = self.card.preprocessing, [0], []
 
         def crops() -> Iterator[tuple[np.ndarray, int]]:
-            for pixels, modality, boxes in views:
-                whole = np.array([[0, 0, pixels.shape[1], pixels.shape[0]]], np.float32)
-                for box in whole if boxes is None else boxes:
+            for pixels, modality, boxes, windows in views:
+                assert boxes is not None
+                for box, limits in itertools.zip_longest(boxes, windows or ()):
                     transform = preprocessing.transform(box)
                     to_image.append(geometry.invert(transform))
-                    crop = preprocessing.crop(pixels, transform, modality)
+                    crop = preprocessing.crop(pixels, transform, modality, limits)
                     yield preprocessing.normalize(crop), self.card.row(modality)
                 ends.append(len(to_image))
 
-        located, features = self._locate(crops())
+        located, features = self._locate(crops(), streamed)
         keypoints = np.empty((len(to_image), len(self.skeleton), 3), np.float32)
         for person, transform, (joints, scores) in zip(keypoints, to_image, located, strict=False):
             person[:, :2], person[:, 2] = geometry.apply(transform, joints), scores
@@ -37,13 +39,14 @@ class TopDownEstimator(Estimator):
         ]
 
     def _locate(
-        self, crops: Iterable[tuple[np.ndarray, int]]
+        self, crops: Iterable[tuple[np.ndarray, int]], streamed: bool
     ) -> tuple[Iterator[tuple[np.ndarray, ...]], list[np.ndarray]]:
         """Each crop's joints and scores, then some for the last batch's filler; and features."""
-        devices, outputs, features, size = jax.local_device_count(), [], [], 0
-        for batch in itertools.batched(crops, devices * (4 if ops.on_cpu() else 64)):
-            # A power of two per device. A stream's last batch keeps the size of those before it.
-            size = size or devices << ((len(batch) - 1) // devices).bit_length()
+        # It is fixed, so that the number of people never causes a compilation.
+        for_one, for_stream = (1, 4) if ops.on_cpu() else (8, 64)
+        size = jax.local_device_count() * (for_stream if streamed else for_one)
+        outputs, features = [], []
+        for batch in itertools.batched(crops, size):
             images, rows = map(list, zip(*batch, strict=True))
             located, pooled = self._launch(images, rows, size)
             outputs.append(located)
@@ -53,9 +56,14 @@ class TopDownEstimator(Estimator):
         people = (x for batch in jax.device_get(outputs) for x in zip(*batch, strict=True))
         return people, [row for batch in jax.device_get(features) for row in batch]
 
-    def _interpret(self, outputs: Outputs, size: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
-        codec = self.card.codec
-        heatmaps, *mirrored = codec.heatmaps(outputs.maps)
-        if mirrored:
-            heatmaps = (heatmaps + codec.unmirror(mirrored[0], self.skeleton.flip)) / 2
-        return codec.decode(heatmaps)
+    @staticmethod
+    def interpret(
+        card: ModelCard, outputs: Outputs, size: tuple[int, ...]
+    ) -> tuple[jax.Array, jax.Array]:
+        return card.codec.decode(TopDownEstimator.heatmaps(card, outputs.maps))
+
+    @staticmethod
+    def heatmaps(card: ModelCard, maps: jax.Array) -> jax.Array:
+        """[V, h, w, K] of a crop and, in a flip test, of its mirror -> [h, w, K]."""
+        own, *mirrored = card.codec.heatmaps(maps)
+        return (own + card.codec.unmirror(mirrored[0], card.skeleton.flip)) / 2 if mirrored else own

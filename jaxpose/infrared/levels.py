@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from jaxpose.formats.record import Id
+from jaxpose.formats.instances import Picture
 from jaxpose.infrared.bodies import paint_guess, paint_outline
 
 BACKGROUND, HOT, WARM, COOL = range(4)
@@ -34,13 +34,6 @@ class Thing(NamedTuple):
     level: int
     box: np.ndarray  # x, y, w, h
     outline: Any = None  # as in `People`; without one, it is guessed from the colours in the box
-
-
-class Picture(NamedTuple):
-    """What a source of masks may know an image by."""
-
-    name: str  # its path within its folder, without the suffix
-    image_id: Id | None = None
 
 
 class Masks(Protocol):

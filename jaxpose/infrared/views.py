@@ -9,9 +9,10 @@ import cv2
 import numpy as np
 
 from jaxpose.formats.images import to_bytes
+from jaxpose.formats.instances import Picture
 from jaxpose.formats.record import Id, People
 from jaxpose.infrared import Translator
-from jaxpose.infrared.levels import HOT, Masks, Picture
+from jaxpose.infrared.levels import HOT, Masks
 
 
 @dataclass(frozen=True)

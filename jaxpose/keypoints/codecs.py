@@ -58,9 +58,9 @@ class Codec:
         """[h, w, K] -> joints [K, 2], and their scores [K] in [0, 1]."""
 
         def locate(heatmap: jax.Array) -> tuple[jax.Array, jax.Array]:
-            row, column = jnp.unravel_index(heatmap.argmax(), heatmap.shape)
+            row, column = jnp.divmod(heatmap.argmax(), heatmap.shape[1])
             step = self._step(heatmap, row, column)
-            return jnp.stack([column, row]) + step, heatmap[row, column]
+            return jnp.stack([column, row]) + step, heatmap.max()
 
         cells, peaks = jax.vmap(locate, in_axes=2)(heatmaps)
         return cells / self._cells_per_pixel, jnp.clip(peaks, 0, 1)
@@ -98,7 +98,7 @@ class DarkCodec(Codec):
     def _step(self, heatmap: jax.Array, row: jax.Array, column: jax.Array) -> jax.Array:
         down, across = (self._blur(cells) for cells in heatmap.shape)
         blurred = jnp.einsum("ay,yx,bx->ab", down, heatmap, across, precision="highest")
-        blurred *= heatmap[row, column] / jnp.maximum(blurred.max(), 1e-12)
+        blurred *= heatmap.max() / jnp.maximum(blurred.max(), 1e-12)
         log = jnp.log(jnp.clip(_around(blurred, row, column), self._floor, 50))
 
         dx, dy = (log[1, 2] - log[1, 0]) / 2, (log[2, 1] - log[0, 1]) / 2
@@ -138,4 +138,9 @@ def gaussian(distance: jax.Array, sigma: float) -> jax.Array:
 
 
 def _around(heatmap: jax.Array, row: jax.Array, column: jax.Array) -> jax.Array:
-    return jax.lax.dynamic_slice(jnp.pad(heatmap, 1, mode="edge"), (row, column), (3, 3))
+    """[3, 3], with the edges repeated. As products, which every export's runtime has."""
+    down, across = (
+        jax.nn.one_hot(jnp.clip(centre + jnp.arange(-1, 2), 0, cells - 1), cells)
+        for centre, cells in zip((row, column), heatmap.shape, strict=True)
+    )
+    return jnp.einsum("ay,yx,bx->ab", down, heatmap, across, precision="highest")

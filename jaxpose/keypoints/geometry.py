@@ -41,3 +41,11 @@ def invert(transform: np.ndarray) -> np.ndarray:
 def bounding_box(points: np.ndarray) -> np.ndarray:
     """[N, 2] -> x, y, w, h."""
     return np.concatenate([points.min(0), np.ptp(points, axis=0)])
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Boxes [N, 4] and [M, 4] -> each pair's intersection over union, [N, M]."""
+    a, b = first[:, None], second[None]
+    ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
+    shared = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0).prod(-1)
+    return shared / np.maximum(a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - shared, 1e-9)

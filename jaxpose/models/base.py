@@ -10,7 +10,6 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxpose.models.msbn import Context
 
 SCOPES = ("stem", "all")
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Outputs(NamedTuple):

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from jaxpose.imagenet import IMAGENET_MEAN, IMAGENET_STD
 from jaxpose.models import ops, spatial
-from jaxpose.models.base import IMAGENET_MEAN, IMAGENET_STD, Outputs, count_operations
+from jaxpose.models.base import Outputs, count_operations
 from jaxpose.models.layers import Conv, Dense, LayerNorm
 from jaxpose.models.vitpose import ViTPose
 

@@ -25,8 +25,12 @@ Under them, XLA's bfloat16 products are quick only if their results are bfloat16
 """
 
 
+portable = jax.make_user_context(False)
+"""Whether the program being traced is for export, and so must be tuned to no platform."""
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return jax.default_backend() == "cpu" and not portable.value
 
 
 def stored(x: jax.Array) -> jax.Array:

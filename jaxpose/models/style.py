@@ -5,7 +5,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from jaxpose.models.base import IMAGENET_MEAN, IMAGENET_STD, Network
+from jaxpose.imagenet import IMAGENET_MEAN, IMAGENET_STD
+from jaxpose.models.base import Network
 from jaxpose.models.blocks import BasicBlock, Bottleneck
 from jaxpose.models.layers import Conv
 from jaxpose.models.msbn import Context

@@ -3,25 +3,49 @@
 import cv2
 import numpy as np
 
+from jaxpose.formats.display import displayed
+from jaxpose.inference.poses import Poses
 from jaxpose.keypoints.skeleton import Skeleton
+from jaxpose.keypoints.suppression import CONFIDENT
 
 COLOURS = {"left": (0, 190, 255), "right": (255, 150, 0), "centre": (120, 230, 90)}
 TRUTH = (255, 255, 255)
 _FRACTION = 4  # bits of sub-pixel position
 
 
+def overlay(pixels: np.ndarray, limits: np.ndarray, poses: Poses, skeleton: Skeleton) -> np.ndarray:
+    """8-bit RGB, with the confident joints. The frame is brightened, to be judged by eye."""
+    canvas = cv2.convertScaleAbs(displayed(pixels, limits), alpha=255)
+    for index, box in enumerate(poses.boxes):
+        width = int(np.clip(max(box[2:]) / 150, 1, max(canvas.shape) / 300 + 1))
+        draw_pose(canvas, poses.keypoints[index], skeleton, poses.scores[index] > CONFIDENT, width)
+        if poses.track_ids is not None:
+            text, size = str(poses.track_ids[index]), 0.3 + 0.2 * width
+            corner = np.clip(box[:2], [0, 28 * size], canvas.shape[1::-1]).astype(int).tolist()
+            for colour, stroke in (((0, 0, 0), width + 2), (TRUTH, width)):
+                font = cv2.FONT_HERSHEY_SIMPLEX
+                cv2.putText(canvas, text, corner, font, size, colour, stroke, cv2.LINE_AA)
+    return canvas
+
+
 def draw_pose(
-    canvas: np.ndarray, joints: np.ndarray, skeleton: Skeleton, shown: np.ndarray
+    canvas: np.ndarray, joints: np.ndarray, skeleton: Skeleton, shown: np.ndarray, width: int = 1
 ) -> None:
     """Draws the `shown` [K] of `joints` [K, 2] on 8-bit RGB, with a colour for each side."""
     sides, points = skeleton.sides, _points(joints)
     for a, b in skeleton.limbs:
         if shown[a] and shown[b]:
             colour = COLOURS[sides[a] if sides[a] == sides[b] else "centre"]
-            cv2.line(canvas, points[a], points[b], colour, 1, cv2.LINE_AA, _FRACTION)
+            cv2.line(canvas, points[a], points[b], colour, width, cv2.LINE_AA, _FRACTION)
     for joint in np.flatnonzero(shown):
         cv2.circle(
-            canvas, points[joint], 2 << _FRACTION, COLOURS[sides[joint]], -1, cv2.LINE_AA, _FRACTION
+            canvas,
+            points[joint],
+            (1 + width) << _FRACTION,
+            COLOURS[sides[joint]],
+            -1,
+            cv2.LINE_AA,
+            _FRACTION,
         )
 
 

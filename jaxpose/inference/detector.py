@@ -1,0 +1,59 @@
+"""DETR on a whole frame: the things in it, and the people among them."""
+
+import functools
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.formats.display import displayed, frame_limits
+from jaxpose.formats.images import resized
+from jaxpose.formats.results import PERSON
+from jaxpose.training.devices import compile_inference
+from jaxpose.weights.detr import read_detr
+
+DETECTOR = "facebook/detr-resnet-50"
+LEAST_PERSON_SCORE = 0.6
+# Images are brought to about this area, and to sides of whole steps, so that few shapes compile.
+_PIXELS, _STEP, _LONGEST = 512 * 640, 128, 1280
+
+_LOADING = threading.Lock()
+
+
+def find_people(pixels: np.ndarray, modality: str) -> np.ndarray:
+    """[H, W, 1 or 3] of any depth -> [N, 5]: x, y, w, h and a score, the surest first."""
+    size = _input_size(pixels.shape[:2])
+    # Shrunk before it is brightened, which averages a dark frame's noise.
+    small = resized(pixels.astype(np.float32), size).reshape(*size, -1)
+    boxes, chances = detect(displayed(small, frame_limits(pixels, modality)), pixels.shape[:2])
+    people = np.column_stack([boxes, chances[:, PERSON]])[np.argsort(-chances[:, PERSON])]
+    return people[people[:, 4] >= LEAST_PERSON_SCORE]
+
+
+def detect(image: np.ndarray, size: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """RGB in [0, 1] -> boxes [Q, 4] within a frame of `size`, and chances [Q, COCO's ids]."""
+    image = resized(image, input_size := _input_size(size))
+    logits, shares = (
+        x[0] for x in load_detector()(Preprocessing(input_size=input_size).normalize(image)[None])
+    )
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    centres, extents = np.split(shares * np.tile(size[::-1], 2), 2, axis=1)
+    return np.hstack([centres - extents / 2, extents]), odds[:, :-1] / odds.sum(1, keepdims=True)
+
+
+def load_detector() -> Callable[..., tuple[np.ndarray, ...]]:
+    with _LOADING:
+        return _loaded()
+
+
+def _input_size(size: tuple[int, ...]) -> tuple[int, int]:
+    sides = np.array(size)
+    steps = np.round(sides * np.sqrt(_PIXELS / sides.prod()) / _STEP).astype(int)
+    height, width = np.clip(_STEP * steps, _STEP, _LONGEST).tolist()
+    return height, width
+
+
+@functools.cache
+def _loaded() -> Callable[..., tuple[np.ndarray, ...]]:
+    return compile_inference(*read_detr(DETECTOR))

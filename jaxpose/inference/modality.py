@@ -1,0 +1,36 @@
+"""Which kind of camera took a picture, told from the picture alone."""
+
+import cv2
+import numpy as np
+
+from jaxpose.formats.images import resized, shrunk_size, window
+from jaxpose.formats.palettes import colour_beyond_tint, palette_of, to_heat
+from jaxpose.modalities import INFRARED, VISIBLE
+
+_LEAST_COLOUR = 0.01
+_SIDE = 320
+
+
+def guess_camera(pixels: np.ndarray) -> str:
+    """A picture in true colour is visible. A grey one is infrared unless it is clearly not."""
+    if palette_of(pixels):
+        return INFRARED
+    small = pixels.astype(np.float32)
+    small = resized(small, shrunk_size(small.shape[:2], _SIDE)).reshape(
+        *shrunk_size(small.shape[:2], _SIDE), -1
+    )
+    if colour_beyond_tint(small) > _LEAST_COLOUR:
+        return VISIBLE
+    return VISIBLE if _is_photograph(window(to_heat(small, None)[..., 0])) else INFRARED
+
+
+def _is_photograph(grey: np.ndarray) -> bool:
+    """Light gives crisp edges between clean surfaces, and comes from above. Heat gives soft edges
+    under an even grain, and the sky is cold.
+
+    The bound leaves a margin past every thermal picture of RoadScene, LLVIP and MSRS that it was
+    set on.
+    """
+    detail = np.abs(grey - cv2.GaussianBlur(grey, (0, 0), 1)) + 1e-4
+    lit_from_above = grey[: len(grey) // 4 + 1].mean() - grey.mean()
+    return 6 * np.log(detail.mean()) - 2.8 * np.log(np.median(detail)) + 9 * lit_from_above > -8.5
