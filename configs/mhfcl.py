@@ -40,7 +40,7 @@ SHORT_DARK: dict[str, Any] = {
 }
 DARK_CPU: dict[str, Any] = {
     "batch_size": 8,
-    "steps": 2200,
+    "steps": 1700,
     "data": {"name": "coco_mm"},
     "crop": {"window_visible": False},
     "model": {"depth": 0},

@@ -69,17 +69,17 @@ def test_joints_without_sides_get_no_flip_test():
     )
 
 
-def test_auto_keeps_the_surer_modality(model):
-    both = [model(THERMAL, BOXES, name) for name in CARD.modalities]
-    surer, chosen = max(both, key=lambda poses: poses.scores.sum()), model(THERMAL, BOXES)
-    assert not np.allclose(both[0].keypoints, both[1].keypoints, atol=1)
-    assert chosen.modality == surer.modality
-    np.testing.assert_allclose(chosen.keypoints, surer.keypoints, atol=0.01)
+def test_auto_tells_the_modality_from_the_picture(model):
+    both = [model(THERMAL, BOXES, name).keypoints for name in CARD.modalities]
+    chosen = model(np.dstack([THERMAL] * 3), BOXES)
+    assert not np.allclose(*both, atol=1)
+    assert chosen.modality == "infrared"
+    np.testing.assert_allclose(chosen.keypoints, both[1], atol=0.01)
 
 
 def test_any_number_of_boxes(model):
     assert model(THERMAL, []).keypoints.shape == (0, 3, 2)
-    assert len(model(THERMAL)) == 1
+    assert len(model(THERMAL, "whole")) == 1
     many = model(THERMAL, np.tile(BOXES, (13, 1)), "infrared").keypoints
     np.testing.assert_allclose(many, np.tile(many[:3], (13, 1, 1)), atol=0.01)
 

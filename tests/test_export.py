@@ -54,7 +54,9 @@ def test_a_thermal_model_with_3_joints_gives_the_same_in_any_batch(exports, mode
     assert metadata["card"]["skeleton"]["names"] == ["head", "left_paw", "right_paw"]
     steps, row = CARD.preprocessing, metadata["modalities"].index("infrared")
     transforms = [steps.transform(box) for box in BOXES]
-    crops = np.stack([steps.crop(THERMAL[..., None], x, "infrared") for x in transforms]).repeat(3, 3)
+    crops = np.stack([steps.crop(THERMAL[..., None], x, "infrared") for x in transforms]).repeat(
+        3, 3
+    )
     expected = model(THERMAL, BOXES, "infrared")
     for count in (1, 3):
         joints, scores, _ = map(np.asarray, run(crops[:count], np.full(count, row, np.int32)))

@@ -85,7 +85,7 @@ def test_results_go_by_ids_and_scores(picture, tmp_path):
             "42",
             "do not add up",
         ),
-        ({"images": []}, "a", "has no 'categories'"),
+        ({"images": []}, "a", "has no 'annotations'"),
     ],
 )
 def test_masks_that_do_not_fit(document, name, message, tmp_path):

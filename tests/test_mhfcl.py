@@ -130,7 +130,10 @@ def test_llip_trains_in_phases_resumes_within_each_and_scores_by_bin(tmp_path):
     assert scores["MPJPE"] == pytest.approx(np.mean([scores[name]["MPJPE"] for name in people]))
     assert {path.stem for path in folder.glob("*.png")} == {"brightness", "retinex", "spectrum"}
     assert "Frequency spectra" in (tmp_path / "run/report.html").read_text()
-    assert jaxpose.load(tmp_path / "run")(root / "images/test/walk_0/0000.png").modality == "dark"
+    assert (
+        jaxpose.load(tmp_path / "run")(root / "images/test/walk_0/0000.png", "whole").modality
+        == "dark"
+    )
 
 
 @pytest.mark.slow

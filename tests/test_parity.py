@@ -74,7 +74,11 @@ def test_vitpose(tmp_path, simple, backbone):
     card, variables, _ = read_pretrained(tmp_path).pose_model()
     found = outputs(card.model, variables, array).maps
     np.testing.assert_allclose(found, expected.permute(0, 2, 3, 1), atol=1e-4)
-    assert jaxpose.load(tmp_path)(np.zeros((50, 40), np.uint8)).keypoints.shape == (1, 17, 2)
+    assert jaxpose.load(tmp_path)(np.zeros((50, 40), np.uint8), "whole").keypoints.shape == (
+        1,
+        17,
+        2,
+    )
 
 
 def test_vit_at_another_size(tmp_path):

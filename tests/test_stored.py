@@ -40,7 +40,7 @@ def test_it_gives_the_maps_that_it_gave_then(stored, name):
     assert card.codec == UdpCodec(
         input_size=(32, 24), heatmap_size=(16, 12), sigma=1.0, softmax=True
     )
-    assert jaxpose.load(stored / name)(pixels, modality="infrared").keypoints.shape == (1, 17, 2)
+    assert jaxpose.load(stored / name)(pixels, "whole", "infrared").keypoints.shape == (1, 17, 2)
 
 
 def test_the_run_resumes_unless_a_newer_field_is_changed(stored, coco_root, capsys):

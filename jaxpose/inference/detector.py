@@ -4,17 +4,20 @@ import functools
 import threading
 from collections.abc import Callable
 
+import cv2
 import numpy as np
 
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.formats.display import displayed, frame_limits
 from jaxpose.formats.images import resized
 from jaxpose.formats.results import PERSON
+from jaxpose.modalities import INFRARED
 from jaxpose.training.devices import compile_inference
 from jaxpose.weights.detr import read_detr
 
 DETECTOR = "facebook/detr-resnet-50"
-LEAST_PERSON_SCORE = 0.6
+LEAST_PERSON_SCORE = 0.7
+_DIM = 0.2  # a mean under which brightening brings out the noise
 # Images are brought to about this area, and to sides of whole steps, so that few shapes compile.
 _PIXELS, _STEP, _LONGEST = 512 * 640, 128, 1280
 
@@ -26,7 +29,15 @@ def find_people(pixels: np.ndarray, modality: str) -> np.ndarray:
     size = _input_size(pixels.shape[:2])
     # Shrunk before it is brightened, which averages a dark frame's noise.
     small = resized(pixels.astype(np.float32), size).reshape(*size, -1)
-    boxes, chances = detect(displayed(small, frame_limits(pixels, modality)), pixels.shape[:2])
+    limits = frame_limits(pixels, modality)
+    if modality == INFRARED:
+        # DETR learnt from photographs, where people are more often dark against the light.
+        picture = 1 - displayed(small, limits)
+    elif small.mean() < limits[0] + _DIM * np.ptp(limits):
+        picture = displayed(cv2.GaussianBlur(small, (0, 0), 1).reshape(small.shape), limits)
+    else:
+        picture = displayed(small, limits)
+    boxes, chances = detect(picture, pixels.shape[:2])
     people = np.column_stack([boxes, chances[:, PERSON]])[np.argsort(-chances[:, PERSON])]
     return people[people[:, 4] >= LEAST_PERSON_SCORE]
 

@@ -26,6 +26,7 @@ from jaxpose.models.variables import Variables, nest, rounded
 from jaxpose.training.devices import compile_tuned, compute_dtype, shardings, tune_process
 from jaxpose.weights.card import ModelCard
 from jaxpose.weights.export import Weights
+from jaxpose.weights.traces import traced_once
 
 FEATURES_KEPT = 600  # by one call of `find`, which is enough for a picture
 WHOLE = "whole"
@@ -52,7 +53,7 @@ class Estimator(abc.ABC):
         self._variables = jax.device_put(rounded(weights.variables, dtype), replicated)
         # Each device runs one and the same program, so their number changes no rounding.
         per_device = jax.shard_map(
-            self._predict,
+            traced_once(self._predict, type(self), self.card, self.flip_test, dtype),
             mesh=self._split.mesh,
             in_specs=(replicated.spec, self._split.spec, self._split.spec),
             out_specs=self._split.spec,

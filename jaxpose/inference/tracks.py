@@ -14,6 +14,8 @@ from jaxpose.keypoints.suppression import CONFIDENT
 KEPT_SECONDS = 1.5  # for which someone who is hidden or missed keeps their id
 
 _LEAST_OVERLAP = 0.1
+_LEAST_SHOWN = 0.2  # of the joints
+_REACH = 1.0  # bodies that someone unseen may cover in a second, up to half a body
 _DOUBTED = 0.6  # of the joint scores that the pose had at its detection
 _MOST_LEAD = 0.3  # seconds that a velocity is trusted for
 
@@ -42,7 +44,11 @@ class Track:
     def follow(self, keypoints: np.ndarray, time: float) -> None:
         """Moves the box as the joints [K, 3] have moved since the detection, so it cannot drift."""
         box, first = self._anchor = self._anchor or (self.box, keypoints)
-        weights = np.minimum(first[:, 2], keypoints[:, 2]) ** 2 + 1e-9
+        shared = np.minimum(first[:, 2], keypoints[:, 2])
+        if (shared > CONFIDENT).mean() < _LEAST_SHOWN:
+            self.doubted = True  # such joints would lead the box astray
+            return
+        weights = shared**2
         centres = [np.average(x[:, :2], 0, weights) for x in (first, keypoints)]
         spreads = [
             np.sqrt(np.average(((x[:, :2] - centre) ** 2).sum(1), 0, weights)) + 0.05 * max(box[2:])
@@ -80,6 +86,12 @@ class Tracks:
         self.all = [x for x in self.all if x.shown or time - x.time <= KEPT_SECONDS]
         expected = np.reshape([track.expected(time) for track in self.all], (-1, 4))
         overlaps = geometry.overlaps(boxes[:, :4], expected)
+        # Someone who was last seen as a sliver at the frame's edge may since have stepped clear.
+        unseen = np.array([time - track.time for track in self.all])
+        sizes = np.maximum(boxes[:, None, 2:4], expected[:, 2:]).max(-1)
+        reach = np.minimum(_REACH * unseen, 0.5) * sizes
+        near = _gaps(boxes[:, :4], expected) < reach
+        overlaps = np.where(near & (unseen >= 0.2), np.maximum(overlaps, _LEAST_OVERLAP), overlaps)
         pairs = zip(*scipy.optimize.linear_sum_assignment(overlaps, maximize=True), strict=True)
         owners = {row: self.all[x] for row, x in pairs if overlaps[row, x] >= _LEAST_OVERLAP}
         for track in self.all:
@@ -91,3 +103,10 @@ class Tracks:
                 self.all.append(owners[row])
             owners[row].detected(box[:4], float(box[4]), time)
         return [owners[row] for row in range(len(boxes))]
+
+
+def _gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Boxes [N, 4] and [M, 4] -> the distance between each pair's nearest points."""
+    a, b = first[:, None], second[None]
+    apart = np.maximum(a[..., :2] - b[..., :2] - b[..., 2:], b[..., :2] - a[..., :2] - a[..., 2:])
+    return np.linalg.norm(np.maximum(apart, 0), axis=-1)

@@ -13,8 +13,9 @@ from jax.sharding import NamedSharding
 
 from jaxpose.errors import UserError
 from jaxpose.models.base import Network
-from jaxpose.models.variables import Variables, of_model, shapes
+from jaxpose.models.variables import Variables, of_model
 from jaxpose.training.step import State
+from jaxpose.weights.traces import known_shapes
 
 KEPT = 2
 
@@ -68,7 +69,7 @@ def newest_step(folder: Path) -> int | None:
 def read_variables(folder: Path, step: int, model: Network) -> Variables:
     """Reads the weights alone, and changes nothing: the run may still be going."""
     path = (folder / str(step) / "variables").resolve()
-    empty = {name: np.empty(x.shape, x.dtype) for name, x in shapes(model).items()}
+    empty = {name: np.empty(x.shape, x.dtype) for name, x in known_shapes(model).items()}
     with _reading(path):
         return ocp.StandardCheckpointHandler().restore(
             epath.Path(path), args=ocp.args.StandardRestore(empty)

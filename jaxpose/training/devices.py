@@ -1,7 +1,6 @@
 """The devices as one data-parallel mesh, and the settings that make them fast."""
 
 import functools
-import os
 import statistics
 import threading
 import timeit
@@ -20,6 +19,7 @@ from jaxpose.models import ops
 from jaxpose.models.base import Network
 from jaxpose.models.variables import Variables, nest
 from jaxpose.training.memory import keep_freed_memory, release_freed_memory
+from jaxpose.weights.traces import cache_folder, traced_once
 
 PRECISIONS = ("auto", "bfloat16", "float32")
 CACHE_BYTES = 2 << 30
@@ -78,7 +78,8 @@ def compile_inference(model: Network, variables: Variables, method: str = "__cal
     """
     tune_process()
     placed = jax.device_put(nest(variables), jax.local_devices()[0])
-    compiled = compile_tuned(functools.partial(model.apply, method=method), model)
+    apply = traced_once(functools.partial(model.apply, method=method), model, method)
+    compiled = compile_tuned(apply, model)
 
     def run(*inputs: np.ndarray) -> Any:
         with _DEVICE:
@@ -91,8 +92,7 @@ def compile_inference(model: Network, variables: Variables, method: str = "__cal
 def tune_process() -> None:
     """Keep compiled programs between runs, and freed memory between steps."""
     if jax.config.jax_compilation_cache_dir is None:
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(home / "jaxpose" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         # With a size limit JAX locks the cache, which makes it safe for runs to share.
         jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
     # A CPU has no idle device to keep busy, and two steps in flight would hold twice the memory.

@@ -3,10 +3,11 @@
 import re
 
 from jaxpose.models.detr import Detr
-from jaxpose.models.variables import Variables, shapes
+from jaxpose.models.variables import Variables
 from jaxpose.weights import huggingface
 from jaxpose.weights.export import check_tensors
 from jaxpose.weights.names import convert, to_variable
+from jaxpose.weights.traces import known_shapes
 
 _BACKBONE = "model.backbone.conv_encoder.model."
 _PARTS = {"q": "query", "k": "key", "v": "value", "out": "output"}
@@ -38,5 +39,5 @@ def read_detr(source: str) -> tuple[Detr, Variables]:
             name = re.sub(old, new, name)
         variable, value = to_variable(name, tensor)
         found[variable] = value
-    check_tensors(found, shapes(model := Detr()), folder)
+    check_tensors(found, known_shapes(model := Detr()), folder)
     return model, found

@@ -10,8 +10,9 @@ import safetensors.numpy
 
 from jaxpose.errors import UserError
 from jaxpose.formats.files import check_version, write_atomically
-from jaxpose.models.variables import Variables, shapes
+from jaxpose.models.variables import Variables
 from jaxpose.weights.card import read_card
+from jaxpose.weights.traces import known_shapes
 
 FILE_NAME = "model.safetensors"
 FORMAT_VERSION = 1
@@ -54,7 +55,7 @@ def read_export(path: Path) -> Weights:
         header = json.loads(file.metadata()[_KEY])
         check_version(header.get("format_version"), FORMAT_VERSION, path)
     card, variables = read_card(header["card"]), read_tensors(path)
-    check_tensors(variables, shapes(card.model), path)
+    check_tensors(variables, known_shapes(card.model), path)
     return Weights(card, variables, header["config"])
 
 

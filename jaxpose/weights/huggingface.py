@@ -29,6 +29,11 @@ def locate(source: str) -> Path:
         raise UserError(
             f"{source}: no such folder. Give a workdir, an export or a Hugging Face id."
         )
+    # Asking the Hub again would cost each start a round trip, and could change the weights.
+    names = ("config.json", "model.safetensors", "preprocessor_config.json")
+    cached = [huggingface_hub.try_to_load_from_cache(source, name) for name in names]
+    if all(isinstance(path, str) for path in cached):
+        return Path(str(cached[0])).parent
     try:
         wanted = ["config.json", "preprocessor_config.json", "model*.safetensors"]
         return Path(huggingface_hub.snapshot_download(source, allow_patterns=wanted))

@@ -14,10 +14,11 @@ from jaxpose.formats.images import DARK_MEAN
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.modalities import VISIBLE
 from jaxpose.models.base import PoseModel
-from jaxpose.models.variables import Variables, shapes
+from jaxpose.models.variables import Variables
 from jaxpose.models.vitpose import ViTPose
 from jaxpose.weights.card import ModelCard, fields_of
 from jaxpose.weights.export import Weights, check_tensors
+from jaxpose.weights.traces import known_shapes
 
 # The fields that shape a backbone's weights. A run settles the rest for itself.
 _ARCHITECTURE = (
@@ -68,7 +69,7 @@ class Pretrained:
             fields["decoder_width"] = self.found["params/decoder/up_0"].shape[2]
         model = self.kind(len(self.skeleton), self.input_size, **fields)
         variables = self.variables(model, self.skeleton)
-        check_tensors(variables, shapes(model), self.source)
+        check_tensors(variables, known_shapes(model), self.source)
         if self.assumed:
             _log.info(
                 f"{self.source} does not state its {' or its '.join(self.assumed)}, so it is run "
@@ -88,7 +89,7 @@ class Pretrained:
 
     def variables(self, model: PoseModel, skeleton: Skeleton) -> Variables:
         """`model`'s backbone, and each other part that this has in the same shape."""
-        expected = shapes(model)
+        expected = known_shapes(model)
         found = _with_rows(self.found, expected)
         if isinstance(model, ViTPose):
             found = self._fit_encoder(found, model)
