@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from jaxpose.cli.variants import CPU, DEMO, SHORT, SMALL, SMALL_VIT, TOP_DOWN_VARIANTS, combine
 
 PAPER: dict[str, Any] = {
-    # visible, infrared, joint, mape, dann, advent, advmix or lupi; or dark, mhfcl or two_stage
+    # visible, infrared, joint, mape, dann, advent, advmix, lupi, dark, mhfcl, two_stage or finetune
     "method": "mape",
     "dark_view": False,  # adds darkness as a modality
     "seed": 0,
@@ -34,6 +34,7 @@ PAPER: dict[str, Any] = {
         "name": "coco_mm",
         "root": "",
         "lol_root": "",
+        "modality": "",  # of custom data; by default it is told from the folders or the pictures
         "translator": "heat",
         "masks": "auto",
         "validation_masks": "auto",

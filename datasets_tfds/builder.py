@@ -12,14 +12,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 
 from datasets_tfds.features import features, to_example, to_record
 from jaxpose.data.sampling import list_people
 from jaxpose.errors import UserError
-from jaxpose.formats.files import read_bytes, stamp
+from jaxpose.formats.files import locked, read_bytes, stamp
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.metrics.lighting import Lighting
@@ -65,7 +64,15 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         self.splits = [self.split_named(name) for name in splits]
         self.progress = progress
         kwargs["config"] = tfds.core.BuilderConfig(name=self._fingerprint(), version=self.VERSION)
-        super().__init__(**kwargs | {"file_format": "array_record"})
+        try:
+            super().__init__(**kwargs | {"file_format": "array_record"})
+        except AssertionError as error:  # TFDS's form of a mismatch
+            if "version" not in str(error):
+                raise
+            raise UserError(
+                f"{self.data_dir} has another format version than {self.VERSION}, which this "
+                "jaxpose reads. Upgrade jaxpose, or delete that folder to build it again."
+            ) from error
 
     @classmethod
     @abc.abstractmethod
@@ -81,6 +88,17 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
     def settings(self) -> dict[str, Any]:
         """Whatever shapes the records besides the files."""
         return {}
+
+    def labels(self, root: Path | None, split: str) -> Split:
+        """`read`, under this builder's settings."""
+        return self.read(root, split)
+
+    def modalities(self, split: str) -> list[str]:
+        """Those that the split has frames in."""
+        return [*self.MODALITIES]
+
+    def stored_modalities(self) -> tuple[str, ...]:
+        return self.MODALITIES
 
     def fetch(self, dl_manager: tfds.download.DownloadManager) -> Path | None:
         """The root to build from."""
@@ -139,7 +157,8 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         metadata: Any = self.info.metadata
         return metadata[split]
 
-    def download_and_prepare(self, **kwargs: Any) -> None:
+    def download_and_prepare(self, *, wait: bool = False, **kwargs: Any) -> None:
+        """The hosts of one run `wait` for each other's build. Any other process is refused."""
         if "://" in str(self.data_dir):
             raise UserError(
                 f"{self.data_dir} is a bucket. Build on a file system, and copy it there."
@@ -150,8 +169,8 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
             config = config.replace(beam_runner=runner)
         self._on_beam, folder = bool(config.beam_runner), Path(self.data_dir)
         if not self.is_prepared():
-            # Runs and hosts that share a cache wait for one build, instead of each making its own.
-            with filelock.FileLock(folder.parent.with_name(f"{folder.parent.name}.lock")):
+            busy = f"Another process is building {folder}. Start this one once that has ended."
+            with locked(folder.parent.with_name(f"{folder.parent.name}.lock"), busy, wait):
                 for killed in folder.parent.glob("incomplete.*"):
                     shutil.rmtree(killed)
                 self._build(download_config=config.replace(try_download_gcs=False), **kwargs)
@@ -173,7 +192,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
             builder=self,
             description=self.DESCRIPTION,
             citation=self.CITATION,
-            features=features(self.MODALITIES, self.HEAD_SIZES, self.TAGGED),
+            features=features(self.stored_modalities(), self.HEAD_SIZES, self.TAGGED),
             metadata=tfds.core.MetadataDict(),
         )
 
@@ -202,7 +221,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
         self, dl_manager: tfds.download.DownloadManager
     ) -> dict[str, list[Callable[[], Iterator[Any]]]]:
         root = self.fetch(dl_manager)
-        splits = {name: _worth_storing(self.read(root, name), name) for name in self.splits}
+        splits = {name: _worth_storing(self.labels(root, name), name) for name in self.splits}
         total, counter = sum(len(split.records) for split in splits.values()), itertools.count(1)
 
         def count() -> None:

@@ -9,6 +9,8 @@ import tensorflow_datasets as tfds
 
 from jaxpose.formats.record import Frame, People, Record
 
+ANY_MODALITY = "frame"  # the key of a frame whose modality is among its tags
+
 
 def features(modalities: Iterable[str], head_sizes: bool, tags: bool) -> tfds.features.FeaturesDict:
     def frame() -> dict[str, Any]:
@@ -55,7 +57,7 @@ def to_example(record: Record) -> dict[str, Any]:
 
 
 def to_record(example: Mapping[str, Any]) -> Record:
-    return {
+    record = {
         modality: Frame(
             image=frame["image"],
             file_name=frame["file_name"].decode(),
@@ -72,3 +74,6 @@ def to_record(example: Mapping[str, Any]) -> Record:
         )
         for modality, frame in example.items()
     }
+    if frame := record.get(ANY_MODALITY):
+        return {(frame.tags or {})["modality"]: frame}
+    return record

@@ -2,12 +2,16 @@
 
 import json
 import os
+import random
 import resource
+import shutil
 import signal
 import sys
+import time
 
 import pytest
 
+from jaxpose.cli.main import main
 from jaxpose.training.workdir import Workdir
 from tests.commands import (
     assert_same_weights,
@@ -100,3 +104,57 @@ def test_a_full_disk_keeps_the_last_checkpoint(arguments, tmp_path):
     assert f"checkpoint of step {workdir.step} is kept" in message
     assert workdir.weights().variables
     assert max(losses(tmp_path)) < STEPS
+
+
+@pytest.mark.parametrize("damage", ["cut", "changed", "emptied"])
+def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(
+    two_checkpoints, arguments, tmp_path, capsys, damage
+):
+    shutil.copytree(two_checkpoints, run := tmp_path / "run")
+    files = (path for path in (run / "checkpoints/4/variables").rglob("*") if path.is_file())
+    content = bytearray((largest := max(files, key=lambda x: x.stat().st_size)).read_bytes())
+    # A bit of the weights themselves. Compression leaves the larger tensors' bytes as they are.
+    tensors = (
+        x.tobytes()[:12] for x in Workdir(run).weights().variables.values() if x.std() > 0.01
+    )
+    content[max(map(content.find, tensors)) + 4] ^= 1
+    largest.write_bytes(content if damage == "changed" else content[:100])
+    if damage == "emptied":
+        shutil.rmtree(run / "checkpoints/4")
+        (run / "checkpoints/4").mkdir()
+    assert Workdir(run).weights().step == 2
+    main([*arguments(run, checkpoint_every=2), "--stop-after=4"])
+    assert "is damaged, so that of step 2 is used" in capsys.readouterr().err
+    assert_same_weights(run, two_checkpoints)
+    assert len([*(run / "damaged").iterdir()]) == 1
+
+
+@pytest.fixture(scope="module")
+def two_checkpoints(arguments, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("two")
+    main([*arguments(workdir, checkpoint_every=2), "--stop-after=4"])
+    return workdir
+
+
+@pytest.mark.slow
+def test_50_kills_end_in_the_weights_of_an_unbroken_run(coco_root, tmp_path):
+    def command(workdir, **changes):
+        fields = {"steps": 5000, "log_every": 5} | changes
+        return [*train_arguments(coco_root, tmp_path / workdir, **fields), "--stop-after=1500"]
+
+    run(command("unbroken"))
+    workdir, rng, during_a_save = Workdir(tmp_path / "killed"), random.Random(0), 0
+    for kill in range(50):
+        before, process = workdir.step or 0, start(command("killed", checkpoint_every=3))
+        if kill % 5:
+            wait_until(lambda before=before: (workdir.step or 0) > before, process)
+        time.sleep(rng.uniform(0, 0.4 if kill % 5 else 6))
+        assert process.poll() is None, process.communicate()
+        process.kill()
+        process.communicate()
+        during_a_save += any(workdir.checkpoints.glob("*tmp*"))
+    print(f"{during_a_save} kills came during a save, and the last at step {workdir.step}.")
+    assert during_a_save >= 5
+    run(command("killed"))
+    assert not (workdir.path / "damaged").exists()
+    assert_same_weights(tmp_path / "killed", tmp_path / "unbroken")

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from jaxpose.data.figures import render_figure
+from jaxpose.formats.cameras import guess_camera
 from jaxpose.formats.images import decode_image, encode_jpeg, list_images, read_image
 from jaxpose.formats.palettes import PALETTES, as_seen
-from jaxpose.inference.modality import guess_camera
 
 THERMAL = cv2.resize(render_figure(1)["infrared"].pixels(), (512, 640))
 _KNOTS = [0, 30, 80, 130, 190, 230, 255]

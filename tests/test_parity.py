@@ -71,7 +71,7 @@ def test_vitpose(tmp_path, simple, backbone):
     reference = vitpose(tmp_path, simple, **backbone)
     array, tensor = images(64, 48)
     expected = reference(tensor, dataset_index=torch.zeros(2, dtype=torch.long)).heatmaps
-    card, variables, _ = read_pretrained(tmp_path).pose_model()
+    card, variables, *_ = read_pretrained(tmp_path).pose_model()
     found = outputs(card.model, variables, array).maps
     np.testing.assert_allclose(found, expected.permute(0, 2, 3, 1), atol=1e-4)
     assert jaxpose.load(tmp_path)(np.zeros((50, 40), np.uint8), "whole").keypoints.shape == (

@@ -102,7 +102,7 @@ def test_an_imagenet_vit(tmp_path):
 @pytest.mark.parametrize("name", ["resnet", "hrformer", "higherhrnet"])
 def test_a_pose_model_gives_what_its_own_code_gave(name, tmp_path):
     torch.save({"state_dict": mmpose_state(name)}, tmp_path / "model.pth")
-    card, variables, _ = read_weights(tmp_path / "model.pth")
+    card, variables, *_ = read_weights(tmp_path / "model.pth")
     found, expected = outputs(card.model, variables), np.load(FIXTURES / f"{name}.npz")
     assert_close(found.maps, expected["maps"])
     if card.model.bottom_up:

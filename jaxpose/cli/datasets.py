@@ -2,10 +2,13 @@
 
 import contextlib
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from datasets_tfds import BUILDERS, PoseBuilder
+import jax
+
+from datasets_tfds import BUILDERS, Custom, PoseBuilder
 from datasets_tfds.translated import TranslatedBuilder
+from jaxpose.cli import check
 from jaxpose.cli.console import progress_bar
 from jaxpose.errors import UserError
 from jaxpose.infrared import Translator
@@ -24,12 +27,14 @@ def find(
     split: str | None,
     translator: str | Translator | None,
     masks: str | None = None,
+    modality: str | None = None,
 ) -> PoseBuilder:
     """The builder of one split. It checks that the files are there, and builds nothing yet."""
     kind = builder_class(name)
     asked = (
         {"translator": translator, "masks": masks} if issubclass(kind, TranslatedBuilder) else {}
     )
+    asked |= {"modality": modality} if kind is Custom else {}
     settings = {name: value for name, value in asked.items() if value}
     return kind(root=root, splits=[split_of(kind, root, split)], **settings)
 
@@ -38,10 +43,10 @@ def split_of(kind: type[PoseBuilder], root: str | None, split: str | None) -> st
     return kind.split_named(split) if split else kind.default_split(kind.checked_root(root))
 
 
-def check_modalities(kind: type[PoseBuilder], wanted: Iterable[str]) -> None:
-    if absent := [name for name in wanted if camera_of(name) not in kind.MODALITIES]:
+def check_modalities(source: str, present: Sequence[str], wanted: Iterable[str]) -> None:
+    if absent := [name for name in wanted if camera_of(name) not in present]:
         raise UserError(
-            f"{kind.name} has no {absent[0]} images. Use {kind.MODALITIES[0]} as the method in "
+            f"{source} has no {absent[0]} images. Use {present[0]} as the method in "
             "training, and as the --modality in scoring."
         )
 
@@ -54,8 +59,10 @@ def check_scorable(kind: type[PoseBuilder], finds_people: bool) -> None:
 
 
 def prepare(builder: PoseBuilder) -> None:
+    if isinstance(builder, Custom):
+        check.require(builder.export(builder.root), [] if builder.is_prepared() else builder.splits)
     with (
         progress_bar(f"Building {builder.name} {builder.splits[0]}", "images") as builder.progress,
         contextlib.redirect_stdout(io.StringIO()),  # TFDS prints, and stdout is for results
     ):
-        builder.download_and_prepare()
+        builder.download_and_prepare(wait=jax.process_count() > 1)

@@ -9,13 +9,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from datasets_tfds import PoseBuilder
+from datasets_tfds import Custom, PoseBuilder
 from jaxpose.cli import datasets
 from jaxpose.cli.console import console, print_table, progress_bar
 from jaxpose.cli.hosts import join_hosts
 from jaxpose.data.darkness import darkened
 from jaxpose.errors import UserError
 from jaxpose.formats import mpii
+from jaxpose.formats.custom import with_modality
 from jaxpose.formats.record import Split, without_joints
 from jaxpose.formats.results import names_only, read_boxes, read_poses
 from jaxpose.inference.estimator import Estimator
@@ -68,8 +69,8 @@ def score_model(
         raise UserError("--darken is for visible images: leave out --modality.")
     datasets.check_scorable(type(builder), bottom_up or boxes is not None)
     wanted = [VISIBLE] if darken else [*map(camera_of, modalities or ())]
-    datasets.check_modalities(type(builder), wanted)
-    modalities = [name for name in builder.MODALITIES if name in (wanted or MODALITIES)]
+    datasets.check_modalities(builder.name, present := builder.modalities(name), wanted)
+    modalities = [modality for modality in present if modality in (wanted or MODALITIES)]
     datasets.prepare(builder)
     split, lighting, stored = builder.stored(name), builder.LIGHTING, builder.facts(name)
     detections = read_boxes(boxes, split.records) if isinstance(boxes, Path) else boxes
@@ -130,22 +131,23 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     weights = read_weights(arguments.checkpoint)
     data = (weights.config or {}).get("data", {})
     own_split = data.get("name") == arguments.dataset and arguments.split != "train"
+    only = set(map(camera_of, arguments.modality or ()))
     builder = datasets.find(
         arguments.dataset,
         arguments.root,
         arguments.split,
         arguments.translator or data.get("translator"),
         arguments.masks or (data.get("validation_masks") if own_split else None),
+        min(only) if len(only) == 1 else data.get("modality") if own_split else None,
     )
     out, step = arguments.out, None
     if (workdir := Workdir(Path(arguments.checkpoint).expanduser())).run_file.exists():
-        step, steps = workdir.step, workdir.read()["steps"]
+        step, steps = weights.step, workdir.read()["steps"]
         if step != steps:
             console.print(f"This run is unfinished: scoring step {step} of {steps}.")
         out = out or (workdir.path if os.access(workdir.path, os.W_OK) else None)
     if out:
         check_replaceable(out)
-    only = set(map(camera_of, arguments.modality or ()))
     differences = [
         "detr" if arguments.boxes == "detector" else "detector" if arguments.boxes else "",
         min(only) if len(only) == 1 else "",
@@ -178,7 +180,7 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
             raise UserError(f"--{flag} goes with --checkpoint.")
     kind = datasets.builder_class(arguments.dataset)
     named = [*map(camera_of, arguments.modality or [kind.MODALITIES[0]])]
-    datasets.check_modalities(kind, named)
+    datasets.check_modalities(kind.name, kind.MODALITIES, named)
     if len(named) != len(arguments.predictions) or len(set(named)) != len(named):
         raise UserError("Give each --predictions file a --modality of its own, in the same order.")
     name, root = (
@@ -191,6 +193,13 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
         split, read = kind.read(root, name), read_poses
         if not arguments.split and len(others := kind.test_splits(root)) > 1:
             name, split = _fitting(kind, root, others, arguments.predictions[0]) or (name, split)
+    if kind is Custom:
+        split = with_modality(split, *named) if len(arguments.modality or ()) == 1 else split
+        present = sorted(
+            {modality for record in split.records for modality in record}, reverse=True
+        )
+        named = named if arguments.modality else present[:1]
+        datasets.check_modalities(kind.name, present, named)
 
     poses, scored = [], set()
     for path, modality in zip(arguments.predictions, named, strict=True):
@@ -214,7 +223,7 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
 def _fitting(
     kind: type[PoseBuilder], root: Path | None, names: list[str], results: Path
 ) -> tuple[str, Split] | None:
-    """The split that a file of results is for, if only one has all of its images."""
+    """The split that a file of results is for, if the first or just one has all of its images."""
     splits = ((name, kind.read(root, name)) for name in names)
     fitting = [(name, split) for name, split in splits if names_only(results, split.records)]
-    return fitting[0] if len(fitting) == 1 else None
+    return fitting[0] if len(fitting) == 1 or (fitting and fitting[0][0] == names[0]) else None

@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         "--dataset",
         required=True,
         metavar="NAME",
-        help="coco_mm, mpii_mm, rai_mm, uch, llip, exlpose or demo",
+        help="coco_mm, mpii_mm, rai_mm, uch, llip, exlpose, custom or demo",
     )
     score.add_argument("--root", metavar="DIR", help="the data set's folder, as it is published")
     score.add_argument("--split", help="default: validation, else test")
@@ -192,6 +192,23 @@ def _parser() -> argparse.ArgumentParser:
         default=True,
         help="average with the mirror image",
     )
+
+    check = command("check", "Read your own labels, say what they hold, and list their faults.")
+    check.add_argument("path", type=_path, metavar="PATH", help="an export's folder or label file")
+    check.add_argument(
+        "--sheet",
+        type=_path,
+        default=Path("labels_check.png"),
+        metavar="FILE",
+        help="for a picture of some labelled people; default: labels_check.png",
+    )
+    check.add_argument(
+        "--images",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="decode each image too",
+    )
+    check.add_argument("--json", action="store_true", help="print one JSON object")
 
     compare = command("compare", "Put the scores of several runs in one table per data set.")
     compare.add_argument("workdirs", nargs="+", type=_path, metavar="DIR")

@@ -1,6 +1,8 @@
 """Checks a config, and turns it into a model, an objective and an optimiser."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -28,7 +30,7 @@ from jaxpose.methods.supervised import Supervised
 from jaxpose.methods.targets import BottomUp, TopDown
 from jaxpose.modalities import DARK, INFRARED, MODALITIES, VISIBLE
 from jaxpose.models import ops
-from jaxpose.models.base import SCOPES
+from jaxpose.models.base import SCOPES, PoseModel
 from jaxpose.models.mhfcl import FUSIONS
 from jaxpose.models.registry import ARCHITECTURES
 from jaxpose.models.variables import Variables, initialize
@@ -38,10 +40,12 @@ from jaxpose.training.optimizer import Optimizer
 from jaxpose.weights.card import ModelCard
 from jaxpose.weights.pretrained import Pretrained
 
+FINETUNE = "finetune"
 VIEWS = (
     {"visible": (VISIBLE,), "infrared": (INFRARED,)}
     | dict.fromkeys(("joint", "mape", "dann", "advent", "advmix", "lupi"), MODALITIES)
     | dict.fromkeys(("dark", *MHFCL_METHODS), (DARK,))
+    | {FINETUNE: ()}  # each frame in its own modality
 )
 _WITH_DARK_VIEW = ("visible", "joint", "mape", "lupi")
 
@@ -110,8 +114,11 @@ class Recipe:
     def pretrained(self) -> Pretrained | None:
         return read_pretrained(source) if (source := self.config.model.pretrained) else None
 
-    def card(self, skeleton: Skeleton) -> ModelCard:
+    def card(self, skeleton: Skeleton, cameras: Sequence[str] = ()) -> ModelCard:
+        """`cameras` are the data's modalities, which count in fine-tuning."""
         config, pretrained = self.config, self.pretrained
+        if config.method == FINETUNE:
+            return self._card_as_pretrained(skeleton, cameras)
         model, softmax = (
             build_model(config, len(skeleton), len(self.views), pretrained),
             POSE_LOSSES[config.loss].softmax,
@@ -144,6 +151,23 @@ class Recipe:
             softmax=softmax,
         )
 
+    def _card_as_pretrained(self, skeleton: Skeleton, cameras: Sequence[str]) -> ModelCard:
+        if not self.pretrained:
+            raise UserError("Fine-tuning starts from a pose model: give one as model.pretrained.")
+        card = self.pretrained.card or self.pretrained.pose_model().card
+        model = card.model.clone(joints=len(skeleton))
+        if hasattr(model, "drop_path"):
+            model = model.clone(drop_path=self.config.model.drop_path)
+        modalities = tuple(dict.fromkeys([*card.modalities, *cameras]))
+        return dataclasses.replace(card, model=model, skeleton=skeleton, modalities=modalities)
+
+    def optimizer_for(self, model: PoseModel) -> Optimizer:
+        if self.config.method != FINETUNE:
+            return self.optimizer
+        # One config serves checkpoints of every depth.
+        frozen = min(self.optimizer.frozen_blocks, model.blocks // 2)
+        return dataclasses.replace(self.optimizer, frozen_blocks=frozen)
+
     def initial_variables(self, card: ModelCard) -> Variables:
         given = self.pretrained.variables(card.model, card.skeleton) if self.pretrained else {}
         variables = initialize(card.model, self.config.seed, given)
@@ -160,9 +184,12 @@ class Recipe:
             "advent": (AdvEnt, config.advent),
             "advmix": (AdvMix, config.advmix),
         }.get(config.method, (Supervised, {}))
+        loss = POSE_LOSSES[config.loss]
+        if loss.softmax != card.softmax:  # a fine-tuned model keeps the kind of maps that it has
+            loss = POSE_LOSSES["cross_entropy" if card.softmax else "squared_error"]
         return kind(
             model=card.model.clone(dtype=self.dtype, remat=config.remat),
-            targets=targets(codec=card.codec, pose_loss=POSE_LOSSES[config.loss]),
+            targets=targets(codec=card.codec, pose_loss=loss),
             infrared_labels=config.infrared_labels,
             **settings,
         )
@@ -173,7 +200,8 @@ class Recipe:
         return (SceneExamples if card.model.bottom_up else Examples)(
             split=split,
             people=balanced(epoch) if self.config.data.balance else epoch,
-            views={modality: card.row(modality) for modality in self.views},
+            views={modality: card.row(modality) for modality in self.views or card.modalities},
+            one_view=not self.views,
             preprocessing=card.preprocessing,
             augmentation=self.augmentation,
         )
@@ -186,6 +214,6 @@ class Recipe:
         fitting = (
             n
             for n in range(1, share + 1)
-            if share % n == 0 and share // n * len(self.views) <= most_crops
+            if share % n == 0 and share // n * (len(self.views) or 1) <= most_crops
         )
         return passes or next(fitting)

@@ -41,6 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     workdir = Workdir(arguments.workdir or Path("runs") / run_name)
     with workdir.locked() if hosts.is_leader() else contextlib.nullcontext():
         workdir.check_config(config.to_dict(), default_config(config).to_dict())
+        if hosts.is_leader():
+            workdir.set_aside_damage()
         hosts.gather(None)  # every host has checked the folder before the leader writes to it
         phases = job.plan(workdir)
         steps = phases[-1].last_step

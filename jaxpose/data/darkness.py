@@ -45,7 +45,8 @@ def _rounded(signal: np.ndarray, mean: float) -> np.ndarray:
 
 def darkened(record: Record, means: tuple[float, float]) -> Record:
     """Its visible frame alone, as a dark PNG. The file's name decides the camera."""
-    frame = record[VISIBLE]
+    if not (frame := record.get(VISIBLE)):
+        return {}
     rng = np.random.default_rng(zlib.crc32(frame.file_name.encode(errors="replace")))
     pixels = darken(frame.pixels(), means, rng)
     return {VISIBLE: dataclasses.replace(frame, image=encode_png(pixels), tags=None)}

@@ -15,6 +15,7 @@ import numpy as np
 from jaxpose.data.augmentation import Augmentation
 from jaxpose.data.darkness import TRAINING_MEANS, darken
 from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.formats.cameras import modality_for
 from jaxpose.formats.images import is_dark
 from jaxpose.formats.palettes import as_seen
 from jaxpose.formats.record import Record, Split
@@ -45,15 +46,11 @@ class Examples:
     views: dict[str, int]  # the row of MSBN, by modality
     preprocessing: Preprocessing
     augmentation: Augmentation
+    one_view: bool = False  # each example is just one of the record's frames, as it is
 
     @property
     def crops(self) -> int:
-        return len(self.views)
-
-    @property
-    def cameras(self) -> list[str]:
-        """The frames that the views are made from."""
-        return [*dict.fromkeys(map(camera_of, self.views))]
+        return 1 if self.one_view else len(self.views)
 
     def __len__(self) -> int:
         return len(self.people)
@@ -61,7 +58,8 @@ class Examples:
     def make(self, index: int, rng: np.random.Generator) -> Example:
         record_index, person = self.people[index, :2]
         record = self.split.records[int(record_index)]
-        labels = record[self.cameras[0]].people
+        pixels = self.pixels_of(record, rng)
+        labels = record[next(iter(pixels))].people
         transform, keypoints = self.augmentation.place(
             labels.boxes[person],
             labels.keypoints[person],
@@ -69,11 +67,17 @@ class Examples:
             self.preprocessing,
             rng,
         )
-        pixels = self.pixels_of(record)
         return self.render(pixels, transform, keypoints, rng)
 
-    def pixels_of(self, record: Record) -> dict[str, np.ndarray]:
-        return {camera: as_seen(record[camera].pixels(), camera) for camera in self.cameras}
+    def pixels_of(self, record: Record, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Of the frames that the views are made from."""
+        if self.one_view:
+            first, *_ = frames = [*record.values()]
+            alike = [np.array_equal(x.people.keypoints, first.people.keypoints) for x in frames]
+            cameras = [[*record][rng.choice(np.flatnonzero(alike))]]
+        else:
+            cameras = [*dict.fromkeys(map(camera_of, self.views))]
+        return {camera: as_seen(record[camera].pixels(), camera) for camera in cameras}
 
     def render(
         self,
@@ -82,13 +86,16 @@ class Examples:
         keypoints: np.ndarray,
         rng: np.random.Generator,
     ) -> Example:
-        images = np.empty((len(self.views), *self.preprocessing.input_size, 3), np.float32)
-        for image, modality in zip(images, self.views, strict=True):
+        views = [*self.views]
+        if self.one_view:
+            views = [modality_for(seen, camera, views) for camera, seen in pixels.items()]
+        images = np.empty((len(views), *self.preprocessing.input_size, 3), np.float32)
+        for image, modality in zip(images, views, strict=True):
             crop = self._crop(pixels[camera_of(modality)], transform, modality, rng)
             image[:] = self.preprocessing.normalize(crop)
         return {
             "images": images,
-            "modality": np.array(list(self.views.values()), np.int32),
+            "modality": np.array([self.views[name] for name in views], np.int32),
             "joints": keypoints[..., :2].astype(np.float32),
             "labelled": keypoints[..., 2] > 0,
         }

@@ -14,8 +14,8 @@ class SceneExamples(Examples):
 
     def make(self, index: int, rng: np.random.Generator) -> Example:
         record = self.split.records[int(self.people[index, 0])]
-        pixels = self.pixels_of(record)
-        first = self.cameras[0]
+        pixels = self.pixels_of(record, rng)
+        first = next(iter(pixels))
         people, posed = record[first].people, record[first].people.posed[:MOST_PEOPLE]
         keypoints = np.zeros((MOST_PEOPLE, *people.keypoints.shape[1:]), np.float32)
         keypoints[: len(posed)] = people.keypoints[posed]

@@ -3,13 +3,14 @@
 import io
 import struct
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
-from PIL import Image, PngImagePlugin, TiffImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin, TiffImagePlugin
 
 from jaxpose.errors import UserError
-from jaxpose.formats.files import read_bytes
+from jaxpose.formats.files import opened, read_bytes
 
 MAX_PIXELS = 80_000_000
 SUFFIXES = (
@@ -33,6 +34,7 @@ VIDEO_SUFFIXES = (
 WINDOW_PERCENTILES = (0.5, 99.5)
 DARK_MEAN = 8  # of 255. Night streets lie above it, and LLIP and ExLPose far below
 _WINDOW_SAMPLES = 16_384
+_ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
 _MARK = ("Software", "jaxpose")
 
 
@@ -50,21 +52,20 @@ def read_image(path: Path) -> np.ndarray:
     return decode_image(read_bytes(path), str(path))
 
 
+def displayed_size(path: Path) -> tuple[int, int]:
+    """Its height and width, from its header alone."""
+    with opened(path) as file:
+        return _checked_size(file, str(path))
+
+
 def decode_image(encoded: bytes, name: str) -> np.ndarray:
     """Upright as displayed, in RGB order, without alpha."""
-    damaged = f"{name} is empty, cut short or not an image. Replace the file."
-    try:
-        width, height = _stated_size(encoded, name)
-    except Image.DecompressionBombError as error:
-        raise _too_large(name) from error
-    except (OSError, LookupError, ValueError, struct.error) as error:
-        raise UserError(damaged) from error
-    check_size(width, height, name)
+    _checked_size(io.BytesIO(encoded), name)
     pixels = cv2.imdecode(
         np.frombuffer(encoded, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
     )
     if pixels is None:
-        raise UserError(damaged)
+        raise _damaged(name)
     return as_pixels(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.ndim == 3 else pixels, name)
 
 
@@ -79,21 +80,37 @@ def _too_large(name: str) -> UserError:
     )
 
 
-def _stated_size(encoded: bytes, name: str) -> tuple[int, int]:
+def _damaged(name: str) -> UserError:
+    return UserError(f"{name} is empty, cut short or not an image. Replace the file.")
+
+
+def _checked_size(file: BinaryIO, name: str) -> tuple[int, int]:
+    try:
+        width, height, orientation = _header(file, name)
+        check_size(width, height, name)
+    except Image.DecompressionBombError as error:
+        raise _too_large(name) from error
+    except (OSError, LookupError, SyntaxError, TypeError, ValueError, struct.error) as error:
+        raise _damaged(name) from error
+    return (width, height) if orientation in _ON_ITS_SIDE else (height, width)
+
+
+def _header(file: BinaryIO, name: str) -> tuple[int, int, Any]:
     """Pillow reads just the header. It would cut 16-bit colour to 8 bits, so OpenCV decodes."""
-    file = io.BytesIO(encoded)
-    if encoded[:4] not in (b"II*\0", b"MM\0*"):
-        return Image.open(file).size
+    if (start := file.read(8))[:4] not in (b"II*\0", b"MM\0*"):
+        image = Image.open(file)
+        # PNG's own method would decode the whole picture to look further.
+        return *image.size, Image.Image.getexif(image).get(ExifTags.Base.Orientation)
     # Pillow refuses to open several kinds of float TIFF, but can still read their tags.
-    tags = TiffImagePlugin.ImageFileDirectory_v2(encoded[:8])
-    sizes = []
-    while tags.next and len(sizes) < 2:
+    tags, pages = TiffImagePlugin.ImageFileDirectory_v2(start), []
+    while tags.next and len(pages) < 2:
         file.seek(tags.next)
         tags.load(file)
-        sizes.append((tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH]))
-    if len(sizes) > len(set(sizes)):  # a smaller second page is a preview
+        width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+        pages.append((width, height, tags.get(ExifTags.Base.Orientation)))
+    if len(pages) > len(set(pages)):  # a smaller second page is a preview
         raise UserError(f"{name} is a stack of frames. Save each as a file, or all as a video.")
-    return sizes[0]
+    return pages[0]
 
 
 def as_pixels(array: np.ndarray, name: str) -> np.ndarray:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpose.errors import UserError
-from jaxpose.formats import coco
+from jaxpose.formats import coco, table
 from jaxpose.formats.files import read_json
+from jaxpose.formats.findings import naming
 from jaxpose.formats.images import SUFFIXES
 from jaxpose.formats.record import Id
 from jaxpose.formats.results import PERSON, score_of
@@ -121,7 +122,7 @@ def check_labelled_size(
 
 def _annotations(path: Path, document: Any) -> dict[str, Entry]:
     entries, by_id = {}, {}
-    with coco.naming(path, "the top level"):
+    with naming(path, "the top level"):
         # By name, as exporters number the categories in their own ways.
         names = {
             coco.id_key(x["id"]): str(x["name"]).strip().casefold()
@@ -137,7 +138,7 @@ def _annotations(path: Path, document: Any) -> dict[str, Entry]:
     if not posed and "person" not in names.values():
         raise UserError(f"{path} has no category named `person`. Rename the one for people.")
     for index, annotation in enumerate(annotations):
-        with coco.naming(path, f"annotation {index}"):
+        with naming(path, f"annotation {index}"):
             has_joints = "keypoints" in annotation
             name = "person" if has_joints else names.get(coco.id_key(annotation["category_id"]))
             if (image_id := coco.id_key(annotation["image_id"])) not in by_id or name is None:
@@ -149,7 +150,7 @@ def _annotations(path: Path, document: Any) -> dict[str, Entry]:
 def _results(path: Path, document: list[Any]) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for index, result in enumerate(document):
-        with coco.naming(path, f"entry {index}"):
+        with naming(path, f"entry {index}"):
             if (category := int(result.get("category_id", PERSON))) not in _COCO_IDS:
                 raise ValueError(f"its category is {category}, and COCO's go from 1 (person) to 90")
             key = _name_key(result.get("file_name") or coco.id_key(result["image_id"]))
@@ -161,7 +162,7 @@ def _results(path: Path, document: list[Any]) -> dict[str, Entry]:
 def _instance(entry: Any, category: int | str) -> Instance:
     outline = coco.outline(entry.get("segmentation"))
     if entry.get("bbox") or not outline:
-        box = coco.box(entry["bbox"])
+        box = table.box(entry["bbox"])
     else:
         box = bounding_box(np.vstack(outline) if isinstance(outline, list) else np.zeros((1, 2)))
     return Instance(

@@ -7,8 +7,10 @@ from typing import Any
 from jaxpose.errors import UserError
 from jaxpose.formats import coco
 from jaxpose.formats.files import read_json
+from jaxpose.formats.findings import naming
 from jaxpose.formats.images import read_image
 from jaxpose.formats.record import Frame
+from jaxpose.formats.table import AREA_PER_BOX, numbers
 from jaxpose.keypoints.geometry import bounding_box
 from jaxpose.keypoints.skeleton import Skeleton
 
@@ -18,7 +20,7 @@ TAGS = ("sequence", "frame", "scene", "subject", "mean_intensity")
 def read_llip(path: Path, images: Path) -> tuple[Skeleton, list[Frame]]:
     """`images` holds a folder for each sequence."""
     document = read_json(path)
-    with coco.naming(path, "the top level"):
+    with naming(path, "the top level"):
         if not any(category.get("keypoints") for category in document.get("categories", ())):
             raise UserError(
                 "LLIP's joints need not be COCO's, so name them under `keypoints` in `categories`"
@@ -27,15 +29,15 @@ def read_llip(path: Path, images: Path) -> tuple[Skeleton, list[Frame]]:
         annotations = list(document["annotations"])
     tags, spatial = {}, {key: [] for key in entries}
     for index, (key, image) in enumerate(entries.items()):
-        with coco.naming(path, f"image {index}"):
+        with naming(path, f"image {index}"):
             image["file_name"] = _within_split(image, images)
             tags[key] = {"sequence": str(Path(image["file_name"]).parent)}
             tags[key] |= {name: image[name] for name in TAGS if image.get(name) is not None}
             if "mean_intensity" in tags[key]:
-                coco.numbers(image["mean_intensity"], 1, "mean_intensity")
+                numbers(image["mean_intensity"], 1, "mean_intensity")
                 tags[key]["mean_intensity"] = float(image["mean_intensity"])
     for index, annotation in enumerate(annotations):
-        with coco.naming(path, f"annotation {index}"):
+        with naming(path, f"annotation {index}"):
             if (key := coco.id_key(annotation["image_id"])) in entries:
                 spatial[key].append(annotation.get("keypoints_3d"))
                 if not any(annotation.get("bbox") or ()):
@@ -61,7 +63,7 @@ def _fill_frame(annotation: dict[str, Any], image: dict[str, Any], images: Path)
     height, width = coco.stated_size(image) or read_image(images / image["file_name"]).shape[:2]
     annotation["bbox"] = [0, 0, width, height]
     values = annotation.get("keypoints") or []
-    joints = coco.numbers(values, len(values) // 3 * 3, "keypoints").reshape(-1, 3)
+    joints = numbers(values, len(values) // 3 * 3, "keypoints").reshape(-1, 3)
     # The whole frame's area would make OKS pass nearly any pose.
     if not annotation.get("area") and (labelled := joints[joints[:, 2] > 0, :2]).size:
-        annotation["area"] = coco.AREA_PER_BOX * float(bounding_box(labelled)[2:].clip(1).prod())
+        annotation["area"] = AREA_PER_BOX * float(bounding_box(labelled)[2:].clip(1).prod())

@@ -12,9 +12,10 @@ import numpy as np
 import scipy
 
 from jaxpose.errors import UserError
-from jaxpose.formats.coco import AREA_PER_BOX, naming, numbers
+from jaxpose.formats.findings import naming
 from jaxpose.formats.record import Frame, People, Record
 from jaxpose.formats.results import Pose
+from jaxpose.formats.table import AREA_PER_BOX, numbers
 from jaxpose.keypoints.skeleton import MPII
 
 BOX_PER_SCALE = 200

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpose.errors import UserError
-from jaxpose.formats.coco import box, id_key, naming, numbers
+from jaxpose.formats.coco import id_key
 from jaxpose.formats.files import read_json
+from jaxpose.formats.findings import naming
 from jaxpose.formats.record import Frame, Id, Record
+from jaxpose.formats.table import box, numbers
 from jaxpose.modalities import camera_of
 
 PERSON = 1
@@ -95,21 +97,22 @@ def _entries(path: Path, records: Sequence[Record]) -> Iterator[tuple[str, Any, 
         raise UserError(
             f"{path} is not a COCO results file, which is a list of entries with an `image_id`."
         )
-    by_id = {id_key(frame.image_id): record for record in records for frame in record.values()}
-    by_stem: dict[str, dict[str, Record]] = {}
-    for record in records:
-        for frame in record.values():
-            by_stem.setdefault(_stem(frame.file_name), {})[id_key(frame.image_id)] = record
+    by_id: dict[str, Record] = {}
+    by_stem: dict[str, dict[str, list[Frame]]] = {}
+    for modality, frame in (item for record in records for item in record.items()):
+        by_id.setdefault(id_key(frame.image_id), {})[modality] = frame
+        by_stem.setdefault(_stem(frame.file_name), {}).setdefault(modality, []).append(frame)
     for index, entry in enumerate(entries):
         with naming(path, f"entry {index}"):
-            image_id, named = id_key(entry["image_id"]), {}
-            if "file_name" in entry:
-                named = by_stem.get(_stem(entry["file_name"]), {})
-        # `predict` sees no labels, so its ids may not be theirs.
-        image_id = next(iter(named)) if len(named) == 1 else image_id
-        if image_id not in by_id:
+            record = by_id.get(image_id := id_key(entry["image_id"]), {})
+            # `predict` sees no labels, so its ids may not be theirs.
+            named = by_stem.get(_stem(entry["file_name"]), {}) if "file_name" in entry else {}
+            record = record | {
+                name: frames[0] for name, frames in named.items() if len(frames) == 1
+            }
+        if not record:
             raise UserError(
                 f"{path}: entry {index} is for the image {image_id}, which this split lacks. "
                 "Check --dataset, --root and --split."
             )
-        yield f"entry {index}", entry, by_id[image_id]
+        yield f"entry {index}", entry, record

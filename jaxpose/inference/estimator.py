@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpose.errors import UserError
+from jaxpose.formats.cameras import guess_camera
 from jaxpose.formats.images import as_pixels, read_image
 from jaxpose.formats.palettes import as_seen
 from jaxpose.inference.detector import find_people
-from jaxpose.inference.modality import guess_camera
 from jaxpose.inference.poses import Found, Poses, View, boxes_around, whole_frame
 from jaxpose.inference.tracking import Tracker
 from jaxpose.keypoints.suppression import distinct

@@ -53,9 +53,13 @@ def predict_split(
             }
             labels = {name: dataclasses.replace(frame, image=b"") for name, frame in record.items()}
             level = brightness(pixels[VISIBLE]) if VISIBLE in pixels else 0
-            lit = lighting.of(record[VISIBLE], pixels[VISIBLE]) if lighting else None
+            lit = (
+                lighting.of(record[VISIBLE], pixels[VISIBLE])
+                if lighting and VISIBLE in record
+                else None
+            )
             scenes[index] = Scene(labels, level, lit, [], {})
-            for modality in modalities:
+            for modality in (name for name in modalities if name in record):
                 seen = as_seen(pixels[modality], modality)
                 if detections == "detector":
                     boxes = find_people(seen, modality)

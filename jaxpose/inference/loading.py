@@ -10,7 +10,7 @@ from jaxpose.inference.bottom_up import BottomUpEstimator
 from jaxpose.inference.estimator import Estimator
 from jaxpose.inference.top_down import TopDownEstimator
 from jaxpose.training.workdir import Workdir
-from jaxpose.weights import export, huggingface
+from jaxpose.weights import DEFAULT_MODEL, export, huggingface
 from jaxpose.weights.card import ModelCard, TranslatorCard
 from jaxpose.weights.export import Weights
 from jaxpose.weights.pickled import read_pickled
@@ -18,9 +18,6 @@ from jaxpose.weights.pretrained import Pretrained
 from jaxpose.weights.recognition import recognise
 
 type Source = str | os.PathLike[str]
-
-# It has ViTPose-B's published accuracy, for a third of the arithmetic.
-DEFAULT = "usyd-community/vitpose-plus-small"
 
 _log = logging.getLogger(__name__)
 
@@ -30,13 +27,13 @@ def load(
 ) -> Estimator:
     """Opens a workdir, an export, a PyTorch checkpoint, or a Hugging Face id or folder."""
     try:
-        weights = read_weights(DEFAULT if source is None else source)
+        weights = read_weights(DEFAULT_MODEL if source is None else source)
     except FetchError as error:
         if source is not None:
             raise
         raise UserError(
             f"The default model could not be fetched. Download config.json and model.safetensors "
-            f"from https://huggingface.co/{DEFAULT} into a folder, and give that as the "
+            f"from https://huggingface.co/{DEFAULT_MODEL} into a folder, and give that as the "
             "checkpoint; or train a model with `jaxpose train --config=mape_vit:cpu`."
         ) from error
     return estimator_for(weights, flip_test=flip_test, precision=precision)
@@ -83,7 +80,8 @@ def _translates(opened: Weights | Pretrained) -> bool:
 
 
 def _from_workdir(workdir: Workdir) -> Weights:
-    step, weights, steps = workdir.step or 0, workdir.weights(), workdir.read()["steps"]
+    weights, steps = workdir.weights(), workdir.read()["steps"]
+    step = weights.step or 0
     if not isinstance(card := weights.card, TranslatorCard) or step == steps:
         return weights
     _log.info(f"{workdir.path} is unfinished: this is step {step} of {steps}.")

@@ -33,7 +33,7 @@ type Runner = Callable[[np.ndarray, np.ndarray], Sequence[Any]]
 
 def write_portable(weights: Weights, out: Path, format_name: str, flip_test: bool = True) -> Path:
     """`out` is a folder, or a file with the format's suffix. It is checked before it is kept."""
-    card, variables, _ = weights
+    card, variables, *_ = weights
     if not isinstance(card, ModelCard) or card.model.bottom_up:
         raise UserError("Only top-down pose models export to this format. Use safetensors.")
     path = out if out.suffix.lower() == f".{format_name}" else out / f"model.{format_name}"

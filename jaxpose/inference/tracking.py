@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from jaxpose.errors import UserError
+from jaxpose.formats.cameras import guess_camera
 from jaxpose.formats.display import MovingWindow, displayed, frame_limits
 from jaxpose.formats.images import luma, resized, shrunk_size
 from jaxpose.formats.palettes import palette_of, to_heat
 from jaxpose.inference.detector import find_people
-from jaxpose.inference.modality import guess_camera
 from jaxpose.inference.poses import Poses, View, boxes_around
 from jaxpose.inference.tracks import Track, Tracks
 from jaxpose.modalities import INFRARED, VISIBLE, camera_of

@@ -46,7 +46,7 @@ class Learned:
 
     def __init__(self, source: Path) -> None:
         self._source = source
-        self.card, variables, _ = read_translator(source)
+        self.card, variables, *_ = read_translator(source)
         model = self.card.model
         digest = hashlib.sha256(json.dumps(self.card.longest_side).encode())
         for name in sorted(variables):

@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 
 from jaxpose.errors import UserError
-from jaxpose.formats import coco
 from jaxpose.formats.files import read_bytes
+from jaxpose.formats.findings import naming
 from jaxpose.formats.images import read_image
 from jaxpose.formats.instances import Instances, Picture, check_labelled_size
 from jaxpose.formats.pairs import folded_names, matches, names_in
@@ -67,7 +67,7 @@ class CocoMasks:
     def __call__(self, image: np.ndarray, picture: Picture) -> np.ndarray:
         instances = _parsed(self).entry(picture, image.shape[:2]).instances
         sure = (x for x in instances if x.score >= LEAST_SCORE)
-        with coco.naming(self.path, f"a mask of {picture.name}"):
+        with naming(self.path, f"a mask of {picture.name}"):
             return level_map(image, (Thing(level_of(x.category), x.box, x.outline) for x in sure))
 
 

@@ -49,3 +49,12 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     ends = np.minimum(a[..., :2] + a[..., 2:], b[..., :2] + b[..., 2:])
     shared = np.maximum(ends - np.maximum(a[..., :2], b[..., :2]), 0).prod(-1)
     return shared / np.maximum(a[..., 2:].prod(-1) + b[..., 2:].prod(-1) - shared, 1e-9)
+
+
+def rotated_box(box: np.ndarray, degrees: float, pivot: np.ndarray) -> np.ndarray:
+    """The upright box around one that is turned clockwise, as labelling tools allow."""
+    if not degrees:
+        return box
+    cos, sin = np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    corners = box[:2] + box[2:] * [[0, 0], [1, 0], [1, 1], [0, 1]] - pivot
+    return bounding_box(corners @ [[cos, sin], [-sin, cos]] + pivot)

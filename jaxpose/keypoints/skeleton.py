@@ -5,7 +5,7 @@ import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 from jaxpose.errors import UserError
@@ -40,6 +40,7 @@ _COCO_LIMBS = (
     ("left_shoulder", "right_shoulder"),
     ("left_hip", "right_hip"),
 )
+MOST_JOINTS = 1024
 DEFAULT_SIGMA = 0.079  # COCO's shoulder, for joints that COCO does not have
 
 _OPPOSITE = {"left": "right", "right": "left"}
@@ -49,11 +50,23 @@ _ON_LIMBS = {"elbow", "wrist", "hand", "knee", "ankle", "heel", "toe", "foot"}
 _GLUED_SIDE = re.compile(rf"^(left|right|[lr](?=(?:{'|'.join(_COCO_PAIR_SIGMAS)})$))")
 
 
+def check_joint_count(count: int) -> None:
+    if not 0 < count <= MOST_JOINTS:
+        raise UserError(f"A skeleton has from 1 to {MOST_JOINTS:,} joints, not {count:,}.")
+
+
+@lru_cache(4 * MOST_JOINTS)
 def _words(name: str) -> tuple[str, ...]:
     """`LeftWrist`, `left wrist`, `lwrist` and `L_WRIST` all give `("left", "wrist")`."""
     spaced = re.sub(r"(?<=.)(?=[A-Z][a-z])", " ", name).lower()
     words = re.findall(r"[^\W_]+", _GLUED_SIDE.sub(r"\1 ", spaced))
     return tuple(_INITIALS.get(word, word) for word in words)
+
+
+def _usual_limbs(index: Mapping[tuple[str, ...], int]) -> list[tuple[int, int]]:
+    """COCO's, between the joints that it shares."""
+    ends = ((_words(a), _words(b)) for a, b in _COCO_LIMBS)
+    return [(index[a], index[b]) for a, b in ends if a in index and b in index]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +93,7 @@ class Skeleton:
     @classmethod
     def from_names(cls, names: Sequence[str], limbs: Sequence[tuple[int, int]] = ()) -> Self:
         """Flip pairs come from left and right in the names, and sigmas from COCO's joints."""
+        check_joint_count(len(names))
         words = [_words(name) for name in names]
         index = {name: i for i, name in enumerate(words)}
         mirrored = (tuple(_OPPOSITE.get(word, word) for word in name) for name in words)
@@ -87,7 +101,7 @@ class Skeleton:
             names=tuple(names),
             flip=tuple(index.get(name, i) for i, name in enumerate(mirrored)),
             sigmas=tuple(_COCO_SIGMAS.get("_".join(name), DEFAULT_SIGMA) for name in words),
-            limbs=tuple(limbs),
+            limbs=tuple(limbs or _usual_limbs(index)),
         )
 
     @classmethod
@@ -107,9 +121,15 @@ class Skeleton:
             if a is None or b is None or not {a, b} <= set(range(len(self))):
                 raise UserError(f"The flip pair {list(pair)} names a joint that is not listed.")
             flip[a], flip[b] = b, a
+        return self.with_flip(flip)
+
+    def with_flip(self, flip: Sequence[int]) -> Self:
+        if list(flip) == list(range(len(self))):
+            return self  # which exporters write where they know of no pairs
+        flipped = dataclasses.replace(self, flip=tuple(flip))
         if any(self.flip[i] not in (i, other) for i, other in enumerate(flip)):
             raise UserError("The flip pairs go against the joints' names. They count from 0.")
-        return dataclasses.replace(self, flip=tuple(flip))
+        return flipped
 
     def find(self, name: str) -> int | None:
         """The joint of that name, however it is spelt."""
@@ -152,10 +172,7 @@ class Skeleton:
         return [self._index.get(_words(name), -1) for name in other.names]
 
 
-_COCO_NAMES = list(_COCO_SIGMAS)
-COCO = Skeleton.from_names(
-    _COCO_NAMES, [(_COCO_NAMES.index(a), _COCO_NAMES.index(b)) for a, b in _COCO_LIMBS]
-)
+COCO = Skeleton.from_names(list(_COCO_SIGMAS))
 MPII = Skeleton.from_names(
     [
         *("right_ankle", "right_knee", "right_hip", "left_hip", "left_knee", "left_ankle"),

@@ -33,7 +33,7 @@ def score(
     """
     scores: dict[str, Any] = {}
     for modality in modalities:
-        frames = [record[modality] for record in records]
+        frames = [record[modality] for record in records if modality in record]
         metric = average_precision if frames[0].people.head_sizes is None else pckh
         found = [pose for pose in poses if pose.modality == modality]
         own = metric(frames, found, skeleton)

@@ -76,6 +76,7 @@ def protocol_notes(scores: dict[str, Any]) -> list[str]:
     """How a scoring departs from the data set's own protocol."""
     means = " to ".join(f"{mean:g}" for mean in dict.fromkeys(scores.get("darkened", ())))
     notes = [
+        scores.get("start") and "before fine-tuning",
         means and f"darkened to a mean of {means}",
         "gain" in scores and f"gain {scores['gain']}",
         "unscored" in scores and f"without {' and '.join(scores['unscored'])}",

@@ -6,22 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpose.data.preprocessing import GAINED_MEAN, Preprocessing
-from jaxpose.formats.images import encode_jpeg, is_dark
+from jaxpose.formats.images import encode_jpeg
 from jaxpose.formats.record import Split
 from jaxpose.formats.results import Pose
 from jaxpose.inference.evaluation import Scene
 from jaxpose.keypoints import geometry
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.keypoints.suppression import joint_similarity
-from jaxpose.modalities import DARK, MODALITIES
-from jaxpose.report.overlay import draw_pose, draw_truth
+from jaxpose.report.overlay import draw_pose, draw_truth, portrait
 
 PER_ROW = 8
-# Brightened in every modality, so that a person can judge a dark frame.
-_VIEW = Preprocessing(
-    input_size=(256, 192), windowed=MODALITIES, gain_below=GAINED_MEAN, antialias=True
-)
 
 
 class Match(NamedTuple):
@@ -46,6 +40,8 @@ def gallery(
 
 def matches(scenes: Sequence[Scene], modality: str, skeleton: Skeleton) -> Iterator[Match]:
     for index, scene in enumerate(scenes):
+        if modality not in scene.labels:
+            continue
         people = scene.labels[modality].people
         poses = [pose for pose in scene.poses if pose.modality == modality]
         found = np.array([pose.keypoints[:, :2] for pose in poses]).reshape(-1, len(skeleton), 2)
@@ -62,12 +58,7 @@ def _picture(split: Split, match: Match, modality: str) -> dict[str, Any]:
     frame = split.records[match.record][modality]
     box, truth = frame.people.boxes[match.person], frame.people.keypoints[match.person]
     labelled = truth[:, 2] > 0
-    # The worst people are often those whose labels lie outside their box.
-    shown = np.vstack([box[:2], box[:2] + box[2:], truth[labelled, :2]])
-    transform = _VIEW.transform(geometry.bounding_box(shown))
-    pixels = frame.pixels()
-    crop = _VIEW.crop(pixels, transform, DARK if is_dark(pixels) else modality)
-    canvas = np.ascontiguousarray(np.broadcast_to(255 * crop, (*crop.shape[:2], 3)), np.uint8)
+    canvas, transform = portrait(frame.pixels(), modality, box, truth)
     draw_truth(canvas, geometry.apply(transform, truth[labelled, :2]))
     if match.pose:
         draw_pose(

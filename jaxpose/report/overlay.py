@@ -3,13 +3,23 @@
 import cv2
 import numpy as np
 
+from jaxpose.data.preprocessing import GAINED_MEAN, Preprocessing
 from jaxpose.formats.display import displayed
+from jaxpose.formats.images import is_dark, to_bytes
 from jaxpose.inference.poses import Poses
+from jaxpose.keypoints import geometry
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.keypoints.suppression import CONFIDENT
+from jaxpose.modalities import DARK, MODALITIES, VISIBLE
 
 COLOURS = {"left": (0, 190, 255), "right": (255, 150, 0), "centre": (120, 230, 90)}
 TRUTH = (255, 255, 255)
+PORTRAIT = (256, 192)
+
+# Brightened in every modality, so that a person can judge a dark frame.
+_VIEW = Preprocessing(
+    input_size=PORTRAIT, windowed=MODALITIES, gain_below=GAINED_MEAN, antialias=True
+)
 _FRACTION = 4  # bits of sub-pixel position
 
 
@@ -26,6 +36,18 @@ def overlay(pixels: np.ndarray, limits: np.ndarray, poses: Poses, skeleton: Skel
                 font = cv2.FONT_HERSHEY_SIMPLEX
                 cv2.putText(canvas, text, corner, font, size, colour, stroke, cv2.LINE_AA)
     return canvas
+
+
+def portrait(
+    pixels: np.ndarray, modality: str, box: np.ndarray, truth: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """8-bit RGB of one labelled person, and the transform into it."""
+    # The worst people are often those whose labels lie outside their box.
+    shown = np.vstack([box[:2], box[:2] + box[2:], truth[truth[:, 2] > 0, :2]])
+    transform = _VIEW.transform(geometry.bounding_box(shown))
+    dark = modality == VISIBLE and is_dark(pixels)
+    crop = _VIEW.crop(pixels, transform, DARK if dark else modality)
+    return to_bytes(crop * np.ones(3, np.float32)), transform
 
 
 def draw_pose(

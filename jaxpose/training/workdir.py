@@ -1,16 +1,16 @@
 """A run's folder: what it holds, and the check that a resumed run is the same run."""
 
 import json
-from collections.abc import Generator, Mapping
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from jaxpose.errors import UserError
-from jaxpose.formats.files import check_version, read_json, write_atomically
+from jaxpose.formats.files import check_version, locked, read_json, write_atomically
 from jaxpose.models.variables import flatten
 from jaxpose.training import checkpoints
 from jaxpose.weights.card import ModelCard, TranslatorCard, read_card
@@ -64,19 +64,9 @@ class Workdir:
     def step(self) -> int | None:
         return checkpoints.newest_step(self.checkpoints)
 
-    @contextmanager
-    def locked(self) -> Generator[None]:
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise UserError(
-                f"Another process is training in {self.path}. Stop it, or choose another --workdir."
-            ) from error
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        busy = f"Another process is training in {self.path}. Stop it, or choose another --workdir."
+        return locked(self.path / _LOCK, busy)
 
     def read(self) -> dict[str, Any]:
         """`config`, `card`, `steps`, and `labels`, a hash of what it is trained on."""
@@ -131,10 +121,24 @@ class Workdir:
             )
 
     def weights(self) -> Weights:
-        """From the newest checkpoint."""
+        """From the newest checkpoint that is sound."""
         run = self.read()
-        if (step := self.step) is None:
+        if self.step is None:
             raise UserError(f"{self.path} has no checkpoint yet. Let its training run for longer.")
         card = read_card(run["card"])
-        variables = checkpoints.read_variables(self.checkpoints, step, card.model)
-        return Weights(card, variables, run["config"])
+        step, variables = checkpoints.newest_sound(
+            self.checkpoints, lambda x: checkpoints.read_variables(self.checkpoints, x, card.model)
+        )
+        return Weights(card, variables, run["config"], step)
+
+    def set_aside_damage(self) -> None:
+        """So that training resumes from the newest sound checkpoint. Nothing is deleted."""
+        if self.step is None:
+            return
+        sound, _ = checkpoints.newest_sound(
+            self.checkpoints, partial(checkpoints.verify, self.checkpoints)
+        )
+        while (step := self.step) != sound:
+            (self.path / "damaged").mkdir(exist_ok=True)
+            kept = tempfile.mkdtemp(prefix=f"{step}-", dir=self.path / "damaged")
+            (self.checkpoints / str(step)).replace(kept)

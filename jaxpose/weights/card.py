@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from jaxpose.data.preprocessing import GAINED_MEAN, Preprocessing
-from jaxpose.formats.images import is_dark
+from jaxpose.formats.cameras import modality_for
 from jaxpose.keypoints.codecs import CODECS, Codec
 from jaxpose.keypoints.skeleton import Skeleton
-from jaxpose.modalities import DARK, INFRARED, VISIBLE
+from jaxpose.modalities import INFRARED
 from jaxpose.models.base import Network, PoseModel
 from jaxpose.models.icstn import Icstn
 from jaxpose.models.registry import class_of_family, family_of
@@ -59,8 +59,7 @@ class ModelCard:
         return self.modalities.index(modality) if self.model.modalities > 1 else 0
 
     def modality_for(self, pixels: np.ndarray, camera: str) -> str:
-        """`camera`, or `dark` for a dark visible frame if the model has that modality."""
-        return DARK if camera == VISIBLE and DARK in self.modalities and is_dark(pixels) else camera
+        return modality_for(pixels, camera, self.modalities)
 
     def with_gain(self, gain: bool) -> Self:
         """Whatever it was trained with, its visible crops get the gain, or no brightening."""

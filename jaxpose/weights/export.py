@@ -23,6 +23,7 @@ class Weights[Card](NamedTuple):
     card: Card  # a `ModelCard` or a `TranslatorCard`
     variables: Variables
     config: dict[str, Any] | None = None  # of the run that trained them
+    step: int | None = None  # of their checkpoint, in a workdir
 
 
 def write_export(weights: Weights, folder: Path) -> Path:

@@ -25,7 +25,7 @@ _ARCHITECTURE = (
     *("width", "stem_width", "stages", "depth", "heads", "mlp_ratio", "patch"),
     *("epsilon", "layer_scale", "class_token", "decoder", "retinex_width", "fusion"),
 )
-_PER_JOINT = re.compile(r"params/decoder/(output/)?(kernel|bias)")
+_PER_JOINT = re.compile(r"params/decoder/(output/)?(kernel|bias)|params/tilt/slopes/\w+")
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class Pretrained:
     codec_name: str = "udp"
     softmax: bool = False
     assumed: tuple[str, ...] = ()  # which of the above the file does not state
+    card: ModelCard | None = None  # of jaxpose's own weights
 
     @classmethod
     def of(cls, weights: Weights, source: Path) -> Self:
@@ -56,6 +57,7 @@ class Pretrained:
             skeleton=card.skeleton,
             codec_name=card.codec_name,
             softmax=card.softmax,
+            card=card,
         )
 
     def pose_model(self) -> Weights:
@@ -109,17 +111,19 @@ class Pretrained:
         """Whether the decoder can be used. If so, its joints are put in `skeleton`'s order."""
         if self.skeleton is None:
             return False
-        try:
-            order = self.skeleton.order_of(skeleton)
-            if order != list(range(len(self.skeleton))):
-                if model.bottom_up or _shapes_of(found, "tilt"):
-                    raise UserError("Its joints come in another order.")
-                found |= {n: x[..., order] for n, x in found.items() if _PER_JOINT.fullmatch(n)}
-            if _shapes_of(found, "decoder") != _shapes_of(expected, "decoder"):
-                raise UserError("It is of another kind, width or depth.")
-        except UserError as error:
-            _log.info(f"A new decoder takes the place of the pretrained one. {error}")
+        order = self.skeleton.order_of(skeleton, optional=skeleton.names)
+        same = order == list(range(len(self.skeleton)))
+        if not same and not model.bottom_up:
+            joints = len(self.skeleton)
+            found |= {
+                n: _taken(x, joints, order) for n, x in found.items() if _PER_JOINT.fullmatch(n)
+            }
+        fits = _shapes_of(found, "decoder") == _shapes_of(expected, "decoder")
+        if not fits or (model.bottom_up and not same):
+            _log.info("A new decoder takes the place of the pretrained one, which is another kind.")
             return False
+        if new := [name for name, place in zip(skeleton.names, order, strict=True) if place < 0]:
+            _log.info(f"The pretrained model lacks these joints, which start anew: {new}.")
         return True
 
     def _fit_encoder(self, found: Variables, model: ViTPose) -> Variables:
@@ -141,6 +145,13 @@ class Pretrained:
             "params/positions": np.concatenate([first, table]),
             "params/patch_embedding/kernel": kernel * np.float32((own["patch"] / model.patch) ** 2),
         }
+
+
+def _taken(tensor: np.ndarray, joints: int, order: list[int]) -> np.ndarray:
+    """Its last axis is one or more runs of the joints. A new joint, -1, starts as their mean."""
+    runs = tensor.reshape(*tensor.shape[:-1], -1, joints)
+    runs = np.concatenate([runs, runs.mean(-1, keepdims=True)], axis=-1)
+    return runs[..., order].reshape(*tensor.shape[:-1], -1)
 
 
 def _with_rows(found: Variables, expected: Variables) -> Variables:

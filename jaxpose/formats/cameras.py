@@ -1,11 +1,13 @@
 """Which kind of camera took a picture, told from the picture alone."""
 
+from collections.abc import Collection
+
 import cv2
 import numpy as np
 
-from jaxpose.formats.images import resized, shrunk_size, window
+from jaxpose.formats.images import is_dark, resized, shrunk_size, window
 from jaxpose.formats.palettes import colour_beyond_tint, palette_of, to_heat
-from jaxpose.modalities import INFRARED, VISIBLE
+from jaxpose.modalities import DARK, INFRARED, VISIBLE
 
 _LEAST_COLOUR = 0.01
 _SIDE = 320
@@ -22,6 +24,11 @@ def guess_camera(pixels: np.ndarray) -> str:
     if colour_beyond_tint(small) > _LEAST_COLOUR:
         return VISIBLE
     return VISIBLE if _is_photograph(window(to_heat(small, None)[..., 0])) else INFRARED
+
+
+def modality_for(pixels: np.ndarray, camera: str, known: Collection[str]) -> str:
+    """`camera`, or `dark` for a dark visible frame if a model knows that modality."""
+    return DARK if camera == VISIBLE and DARK in known and is_dark(pixels) else camera
 
 
 def _is_photograph(grey: np.ndarray) -> bool:

@@ -1,0 +1,113 @@
+"""Label Studio's JSON export, with KeyPointLabels, and RectangleLabels for the people."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import numpy as np
+
+from jaxpose.errors import UserError
+from jaxpose.formats.findings import Findings, naming
+from jaxpose.formats.images import SUFFIXES
+from jaxpose.formats.table import Listed, Table, numbers
+from jaxpose.keypoints.geometry import rotated_box
+from jaxpose.keypoints.skeleton import Skeleton
+
+_FORMAT = "Label Studio"
+
+type _Person = tuple[dict[str, list[float]], list[float] | None]  # joints by name, and a box
+
+
+def is_export(document: Any) -> bool:
+    first = document[0] if isinstance(document, list) and document else None
+    return isinstance(first, dict) and not {"data", "annotation_id"}.isdisjoint(first)
+
+
+def label_studio_table(path: Path, tasks: list[Any], findings: Findings) -> Table:
+    if "data" not in tasks[0]:
+        raise UserError(f"{path} is in JSON-MIN, which loses who owns each joint. Export as JSON.")
+    images: list[tuple[Listed, list[_Person]]] = []
+    for index, task in enumerate(tasks):
+        with findings.collecting(), naming(path, f"task {index}", _FORMAT):
+            done = [x for x in task.get("annotations") or () if not x.get("was_cancelled")]
+            if not done:
+                findings.left_out["tasks that were skipped or not yet labelled"] += 1
+                continue
+            findings.left_out["further annotations of one task"] += len(done) - 1
+            chosen = max(done, key=lambda x: (bool(x.get("ground_truth")), x.get("updated_at", "")))
+            size, people = _people(chosen["result"])
+            images.append((Listed(_image_name(task["data"]), None, size), people))
+    poses = sorted((joints for _, people in images for joints, _ in people), key=len, reverse=True)
+    if not poses or not poses[0]:
+        findings.refuse_faults()
+        raise UserError(f"{path}: nobody has a labelled joint. Label with KeyPointLabels.")
+    with naming(path, "the list of joints", _FORMAT):
+        # The export has no such list, so the fullest pose gives the order.
+        names = [*dict.fromkeys(name for joints in poses for name in joints)]
+        table = Table(path, _FORMAT, Skeleton.from_names(names))
+    for index, (listed, people) in enumerate(images):
+        table.images.append(listed)
+        for joints, extent in people:
+            with findings.collecting(), naming(path, f"someone in {listed.name}", _FORMAT):
+                keypoints = [x for name in names for x in joints.get(name, (0, 0, 0))]
+                table.add_person(index, keypoints, extent)
+    return table
+
+
+def _image_name(data: dict[str, Any]) -> str:
+    """From an upload's address, a local file's, or a bucket's. Nothing is fetched."""
+    for address in (urlsplit(value) for value in data.values() if isinstance(value, str)):
+        name = parse_qs(address.query).get("d", [unquote(address.path)])[0]
+        if name.lower().endswith(SUFFIXES):
+            return name
+    raise ValueError("its `data` names no image")
+
+
+def _people(results: list[Any]) -> tuple[tuple[int, int] | None, list[_Person]]:
+    values: dict[Any, dict[str, Any]] = defaultdict(dict)
+    owners, size = {}, None
+    for index, result in enumerate(results):
+        if result["type"] == "relation":
+            owners[result["from_id"]], owners[result["to_id"]] = result["to_id"], result["from_id"]
+        elif result["type"].startswith(("keypoint", "rectangle", "labels")):
+            # A shape and its label may be two results with one id.
+            key = result.get("id", index)
+            values[key] |= result["value"]
+            owners |= {key: result["parentID"]} if result.get("parentID") else {}
+            size = int(result["original_height"]), int(result["original_width"])
+    height, width = size or (0, 0)
+    scale = np.array([width, height, width, height]) / 100
+    boxes = {}
+    for key, value in values.items():
+        if "height" in value:
+            box = scale * numbers([value[x] for x in ("x", "y", "width", "height")], 4, "box")
+            boxes[key] = rotated_box(box, float(value.get("rotation", 0)), box[:2]).tolist()
+    joints: dict[Any, dict[str, list[float]]] = {key: {} for key in boxes or [None]}
+    for key, value in values.items():
+        if key in boxes:
+            continue
+        (name,) = value.get("keypointlabels") or value["labels"]
+        point = [value["x"] * width / 100, value["y"] * height / 100, 2]
+        owner = owners[key] if owners.get(key) in boxes else _only_owner(boxes, name, point)
+        if name in joints[owner]:
+            raise ValueError(
+                f"one person would have {name} twice. Draw a rectangle around each person, and "
+                "put their joints under it"
+            )
+        joints[owner][name] = point
+    return size, [(own, boxes.get(key)) for key, own in joints.items() if own or key in boxes]
+
+
+def _only_owner(boxes: dict[Any, list[float]], name: str, point: list[float]) -> Any:
+    around = [
+        key
+        for key, (x, y, w, h) in boxes.items()
+        if len(boxes) == 1 or (x <= point[0] <= x + w and y <= point[1] <= y + h)
+    ]
+    if boxes and len(around) != 1:
+        raise ValueError(
+            f"a {name} lies in {len(around)} rectangles, so its owner cannot be told. Put it under "
+            "its rectangle in the list of regions"
+        )
+    return around[0] if boxes else None
