@@ -19,6 +19,7 @@ from datasets_tfds.features import features, to_example, to_record
 from jaxpose.data.sampling import list_people
 from jaxpose.errors import UserError
 from jaxpose.formats.files import locked, read_bytes, stamp
+from jaxpose.formats.folder import SPLIT_WORDS
 from jaxpose.formats.record import Record, Split
 from jaxpose.keypoints.skeleton import Skeleton
 from jaxpose.metrics.lighting import Lighting
@@ -27,7 +28,6 @@ from jaxpose.modalities import MODALITIES
 type Completer = Callable[[Record], Record]
 
 RECORDS_PER_SHARD = 512
-_SPLIT_ALIASES = {"val": "validation", "valid": "validation"}
 
 
 class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration=True):
@@ -143,7 +143,7 @@ class PoseBuilder(tfds.core.dataset_builder.ShardBasedBuilder, skip_registration
 
     @classmethod
     def split_named(cls, name: str) -> str:
-        if (split := _SPLIT_ALIASES.get(name, name)) not in cls.SPLITS:
+        if (split := SPLIT_WORDS.get(name, name)) not in cls.SPLITS:
             raise UserError(f"{cls.name} has no split {name!r}, only {', '.join(cls.SPLITS)}.")
         return split
 

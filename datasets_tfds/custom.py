@@ -8,9 +8,16 @@ from typing import Any
 from datasets_tfds.builder import Completer, PoseBuilder
 from datasets_tfds.features import ANY_MODALITY
 from jaxpose.errors import UserError
-from jaxpose.formats.custom import ALL, Export, frames_of, read_export, with_modality
+from jaxpose.formats.custom import (
+    ALL,
+    Export,
+    folder_of,
+    frames_of,
+    modalities_of,
+    read_export,
+    with_modality,
+)
 from jaxpose.formats.files import stamp
-from jaxpose.formats.folder import Folder
 from jaxpose.formats.record import Record, Split
 from jaxpose.modalities import MODALITIES
 
@@ -23,7 +30,7 @@ class Custom(PoseBuilder):
     DESCRIPTION = "`jaxpose check` lists what is wrong with the export."
 
     def __init__(self, *, modality: str = "", **kwargs: Any) -> None:
-        """`modality` takes the place of a guess from the pictures."""
+        """`modality` is that of every image, whatever its folder or its look."""
         if modality not in ("", *MODALITIES):
             raise UserError(f"The data's modality is {' or '.join(MODALITIES)}, not {modality!r}.")
         self.modality = modality
@@ -34,7 +41,7 @@ class Custom(PoseBuilder):
     @classmethod
     def export(cls, root: Path | None) -> Export:
         assert root is not None
-        folder = Folder(root if root.is_dir() else root.parent)
+        folder = folder_of(root)
         files = (folder.root / name for name in folder.names)
         export = _read(root, hash(tuple((path, stamp(path)) for path in files if path.exists())))
         export.findings.refuse_faults()
@@ -78,8 +85,7 @@ class Custom(PoseBuilder):
         return (ANY_MODALITY,)
 
     def modalities(self, split: str) -> list[str]:
-        present = {name for record in self.labels(self.root, split).records for name in record}
-        return [name for name in MODALITIES if name in present]
+        return modalities_of(self.labels(self.root, split))
 
     def completer(
         self, root: Path | None, name: str, split: Split

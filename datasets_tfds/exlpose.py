@@ -61,7 +61,7 @@ class Exlpose(PoseBuilder):
             name = PurePosixPath(frame.file_name).name
             shot = _shot(name, light)
             path = present.get(shot, images / f"{shot}{Path(name).suffix}")
-            records.append({VISIBLE: dataclasses.replace(frame, path=path)})
+            records.append({VISIBLE: dataclasses.replace(frame, file_name=path.name, path=path)})
         return Split(skeleton=skeleton, records=records)
 
     @classmethod

@@ -55,7 +55,7 @@ def test_reads_any_skeleton_and_derives_what_is_missing(tmp_path, encoding):
         ({"keypoints": [0.5, 0.2, 2] * 3}, "shares of the image"),
         ({"bbox": [9, 9, -2, 4]}, "negative size"),
         ({"segmentation": [[1, 2, 3]]}, "annotation 0 .*segmentation"),
-        ({"segmentation": {"counts": [4]}}, "annotation 0 has no 'size'"),
+        ({"segmentation": {"counts": [4]}}, "annotation 0 .id x. has no 'size'"),
         ({"image_id": "b"}, "image id b"),
     ],
 )

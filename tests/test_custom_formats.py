@@ -186,7 +186,7 @@ def edited(root, name, old, new):
             "skeleton 1 of 1.jpg .*snout",
         ),
         ("label_studio", "val.json", "parentID", "lost", "task 0 .* lies in 2 rectangles"),
-        ("label_studio", "val.json", '"data"', '"annotation_id"', "JSON-MIN"),
+        ("label_studio", "val.json", '"annotations"', '"annotation_id"', "JSON-MIN"),
         (
             "roboflow",
             "valid/_annotations.coco.json",
@@ -224,6 +224,86 @@ def test_modalities_come_from_folders_or_else_from_the_pictures(tmp_path):
     for name in ("mixed", "named"):
         records = read_export(tmp_path / name).splits["validation"].records
         assert [[*record] for record in records] == [["visible"]] * 3 + [["infrared"]] * 3
+
+
+def test_results_are_matched_by_their_whole_name(tmp_path, capsys):
+    images = [
+        x._replace(name=f"walk{i}\\0.jpg") for i, x in enumerate(exports.figures(range(1, 7)))
+    ]
+    root = exports.coco(
+        tmp_path / "x", {"my": [x._replace(name=x.name.replace("\\", "/")) for x in images]}
+    )
+    labels = root / "annotations/person_keypoints_my2017.json"
+    labels.write_text(labels.read_text().replace("/0.jpg", "\\\\0.jpg"))
+    results = [entry | {"image_id": 0} for entry in results_for(images, 0)]
+    assert [score(root, results, capsys)[key] for key in ("split", "AP_v")] == ["all", 100]
+    with pytest.raises(SystemExit):
+        score(root, [results[0] | {"file_name": "0.jpg"}], capsys, "--split=all")
+    assert "several images" in capsys.readouterr().err
+
+
+def test_results_that_name_their_joints_may_have_any_order(tmp_path, capsys):
+    results = results_for(SPLITS["val"], 0)
+    backwards = [
+        x | {"keypoints": np.reshape(x["keypoints"], (5, 3))[::-1].tolist()} for x in results
+    ]
+    root = exports.coco(tmp_path / "x", SPLITS)
+    assert score(root, backwards, capsys)["AP_v"] < 10
+    backwards[0]["keypoint_names"] = exports.NAMES[::-1]
+    assert score(root, backwards, capsys)["AP_v"] == 100
+
+
+def test_string_and_repeated_ids_score_100(tmp_path, capsys):
+    root = exports.coco(tmp_path / "x", SPLITS)
+    document = json.loads((path := root / "annotations/person_keypoints_val2017.json").read_text())
+    for entry in document["images"]:
+        entry["id"] = f"shot {entry['id']}"
+    for entry in document["annotations"]:
+        entry |= {"id": 0, "image_id": f"shot {entry['image_id']}", "score": 1}
+    path.write_text(json.dumps(document))
+    assert score(root, document["annotations"], capsys)["AP_v"] == 100
+    frame = frames_of(read_export(root).splits["validation"])[1]
+    assert (frame.image_id, frame.people.ids) == ("shot 1", (0, 0))
+
+
+def test_folders_as_people_leave_them(tmp_path):
+    root = exports.roboflow(tmp_path / "IR-pose test.v1", SPLITS)
+    (root / "log.json").write_text('{"a": 1}\n{"a": 2}')
+    (root / "model.yaml").write_text("nc: 1\nkpt_shape: [17, 3]\nbackbone: []")
+    (root / "valid/5.jpg").rename(root / "valid/5.png")
+    export = read_export(root)
+    assert (export.findings.faults, [*export.splits["train"].records[0]]) == ([], ["visible"])
+    assert ["log.json" in x or "5.png for 5.jpg" in x for x in export.findings.warnings] == [
+        True
+    ] * 2
+    assert [len(x.records) for x in read_export(root / "valid").splits.values()] == [3]
+    (root / "valid/_annotations.coco.json").write_text('{"images": [')
+    assert "not valid JSON" in read_export(root).findings.faults[0]
+    spaced = [x._replace(name=f"my ({x.name[0]}).jpg") for x in SPLITS["val"]]
+    root = exports.label_studio(tmp_path / "uploads", {"val": spaced})
+    (root / "val.json").write_text(
+        re.sub(r"my \((\d)\)", r"my_\1", (root / "val.json").read_text())
+    )
+    assert all(x.path.exists() for x in frames_of(read_export(root).splits["validation"]))
+    root = exports.yolo(tmp_path / "project/datasets/mine", SPLITS)
+    text = (root / "data.yaml").read_text().replace("../far/away", "datasets/mine")
+    (root / "data.yaml").rename(moved := tmp_path / "project/mine.yaml").write_text(text)
+    assert len(read_export(moved).splits["train"].records) == 4
+
+
+def test_each_unpaired_modality_is_in_both_made_splits(tmp_path):
+    exports.coco(tmp_path / "rgb", {"cam": exports.figures(range(1, 16))})
+    exports.coco(tmp_path / "thermal", {"flir": exports.figures(range(1, 7))})
+    for split in read_export(tmp_path).splits.values():
+        assert {name for record in split.records for name in record} == {"visible", "infrared"}
+
+
+@pytest.mark.parametrize(
+    "form", ["{h:08x}-v{v}_f{f}.jpg", "v{v}_{f}_640x480.jpg", "v{v}_{f}.rf.{h:x}.jpg"]
+)
+def test_a_videos_frames_are_known_under_any_tools_names(form):
+    names = [form.format(v=v, f=f, h=hash((v, f)) % 2**32) for v in range(6) for f in range(9)]
+    assert len({re.search(r"v\d", name)[0] for name in held_out(names)}) == 1
 
 
 def test_a_made_split_keeps_videos_and_pairs_whole():

@@ -79,6 +79,7 @@ def test_a_dark_frame_gets_the_dark_row_without_being_named(tmp_path, coco_root,
     card = dataclasses.replace(tiny.card(), model=model, modalities=("visible", "infrared", "dark"))
     weights, dark = Weights(card, tiny.random_variables(model)), LIT // 60
     assert (is_dark(LIT), is_dark(dark), is_dark(np.float32(dark / 255))) == (False, True, True)
+    assert is_dark(dark * np.uint16(257))
     assert [card.modality_for(x, "visible") for x in (LIT, dark)] == ["visible", "dark"]
     assert card.modality_for(dark, "infrared") == "infrared"
 

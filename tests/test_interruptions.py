@@ -111,14 +111,12 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(
     two_checkpoints, arguments, tmp_path, capsys, damage
 ):
     shutil.copytree(two_checkpoints, run := tmp_path / "run")
-    files = (path for path in (run / "checkpoints/4/variables").rglob("*") if path.is_file())
-    content = bytearray((largest := max(files, key=lambda x: x.stat().st_size)).read_bytes())
-    # A bit of the weights themselves. Compression leaves the larger tensors' bytes as they are.
-    tensors = (
-        x.tobytes()[:12] for x in Workdir(run).weights().variables.values() if x.std() > 0.01
-    )
-    content[max(map(content.find, tensors)) + 4] ^= 1
-    largest.write_bytes(content if damage == "changed" else content[:100])
+    for path in (run / "checkpoints/4/variables").rglob("d/*"):
+        content = bytearray(path.read_bytes())
+        # The tensors lie under the process, and the index that Orbax checks lies above it.
+        if "process" in path.parent.parent.name:
+            content[len(content) // 2] ^= 1
+        path.write_bytes(content if damage == "changed" else content[:100])
     if damage == "emptied":
         shutil.rmtree(run / "checkpoints/4")
         (run / "checkpoints/4").mkdir()

@@ -97,7 +97,7 @@ def test_a_photograph_gives_the_same_joints_as_displayed(folder, checkpoint):
     assert_all_alike(entries, "visible")
     model = jaxpose.load(checkpoint, precision="float32")
     expected = np.reshape(entries["a.png"]["keypoints"], (1, -1, 3))[..., :2]
-    for form in (PHOTO, image.convert("CMYK")):
+    for form in (PHOTO, image.convert("CMYK"), Image.open(folder / "turned.png")):
         np.testing.assert_allclose(model(form, "whole").keypoints, expected, atol=0.01)
 
 
@@ -169,8 +169,9 @@ def test_boxes_are_matched_by_name_or_id_and_checked(folder, checkpoint):
     image = {"id": 1, "file_name": "007.png", "height": 128, "width": 160}
     person = {"id": 1, "name": "person"}
     path.write_text(json.dumps({"images": [image], "annotations": [], "categories": [person]}))
-    failed = jaxpose.predict(folder / "007.png", folder, checkpoint, boxes=path)["failed"]
-    assert "resized or rotated" in failed[0]
+    with pytest.raises(UserError, match="resized or rotated"):
+        jaxpose.predict(folder / "007.png", folder.with_name("out"), checkpoint, boxes=path)
+    assert "cat.png" in (folder.with_name("out") / "keypoints.json").read_text()
 
 
 def test_without_the_default_model_it_says_what_to_do(monkeypatch):

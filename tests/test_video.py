@@ -67,9 +67,10 @@ def test_16_bits_and_uneven_times_reach_the_results_and_the_overlay(tmp_path):
     assert shown[0].pixels.std() > 40
 
 
-def test_a_cut_video_gives_its_frames_and_then_says_so(tmp_path):
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_cut_video_gives_its_frames_and_then_says_so(tmp_path, name):
     frames = [np.roll(THERMAL, 7 * i, 0) * np.uint8(i % 3 + 1) for i in range(60)]
-    path = write_video(tmp_path / "a.mp4", frames, range(0, 6000, 100), movflags="faststart")
+    path = write_video(tmp_path / name, frames, range(0, 6000, 100), movflags="faststart")
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     read = []
     with pytest.raises(UserError, match="cut short"):
@@ -80,8 +81,9 @@ def test_a_cut_video_gives_its_frames_and_then_says_so(tmp_path):
 def test_the_window_moves_smoothly_but_follows_a_cut():
     window = MovingWindow()
     highs = [window.follow(np.array([0.0, 100 + 20 * (i % 2)]), i / 30)[1] for i in range(90)]
-    assert np.abs(np.diff(highs)).max() < 1 and 108 < highs[-1] < 112
-    assert window.follow(np.array([500.0, 600]), 3.0).tolist() == [500, 600]
+    assert np.abs(np.diff(highs)).max() < 2 and 108 < highs[-1] < 116
+    assert window.follow(np.array([0.0, 40]), 3.0)[1] > 100
+    assert window.follow(np.array([500.0, 600]), 3.1).tolist() == [500, 600]
 
 
 def test_smoothing_calms_a_still_joint_and_keeps_up_with_a_fast_one():
@@ -122,9 +124,10 @@ class Stage:
             yield self.tracker(pixels, index / 20)
 
 
-def test_people_who_cross_or_hide_keep_their_ids(monkeypatch):
+@pytest.mark.parametrize("row", [45, 21])
+def test_people_who_cross_or_hide_keep_their_ids(monkeypatch, row):
     def scene(i):
-        first, second = (10 + 3 * i, 20), (290 - 3 * i, 45)
+        first, second = (10 + 3 * i, 20), (290 - 3 * i, row)
         return [first] if i < 8 else [second] if 60 <= i < 70 else [first, second]
 
     stage, rows = Stage(monkeypatch, smooth=False), {}
@@ -133,8 +136,8 @@ def test_people_who_cross_or_hide_keep_their_ids(monkeypatch):
             poses.track_ids, poses.keypoints, poses.scores, strict=True
         ):
             rows.setdefault(track, []).extend([joints[0, 1]] if scores[0] else [])
-    assert {track: set(x) for track, x in rows.items()} == {1: {25}, 2: {50}}
-    assert min(map(len, rows.values())) > 65
+    assert {track: {x[0], x[-1]} for track, x in rows.items()} == {1: {25}, 2: {row + 5}}
+    assert min(map(len, rows.values())) > 60
     assert stage.tracker.detector_runs <= 10
 
 

@@ -13,7 +13,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats.custom import ALL, Export, read_export
 from jaxpose.formats.files import write_atomically
 from jaxpose.formats.images import encode_png, is_our_png
-from jaxpose.formats.inspection import inspect_images, inspect_labels
+from jaxpose.formats.inspection import inspect_images, inspect_labels, inspect_presence
 from jaxpose.keypoints.skeleton import DEFAULT_SIGMA
 from jaxpose.report.label_sheet import label_sheet
 
@@ -29,6 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
             print(json.dumps({"ok": False, "faults": faults, "fault_count": len(faults)}))
         raise
     inspect(export, [*export.splits] if arguments.images else [])
+    if not arguments.images:
+        inspect_presence(export)
     summary = describe(export) | {"sheet": _draw(export, sheet) if arguments.images else None}
     text = json.dumps(summary) if arguments.json else "\n".join(_lines(summary))
     print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
@@ -103,7 +105,6 @@ def _lines(summary: dict[str, Any]) -> list[str]:
         f"Flip pairs: {', '.join(map(' and '.join, summary['flip_pairs'])) or 'none'}",
         f"OKS tolerances: COCO's by name, else {DEFAULT_SIGMA}; from {min(sigmas, default=0)} to "
         f"{max(sigmas, default=0)}",
-        *(f"Derived: {count:,} {what}" for what, count in summary["derived"].items()),
         *_notes(summary),
         *(f"Fault: {fault}" for fault in summary["faults"]),
     ]
@@ -118,6 +119,7 @@ def _notes(summary: dict[str, Any]) -> list[str]:
     made = "There is no validation split, so one is made of whole sequences, or of the end of one."
     return [
         *[made] * summary["made_validation"],
+        *(f"Derived: {count:,} {what}" for what, count in summary["derived"].items()),
         *(f"Left out: {count:,} {what}" for what, count in summary["left_out"].items()),
         *(f"Warning: {warning}" for warning in summary["warnings"]),
     ]

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from datasets_tfds import Custom, PoseBuilder
-from jaxpose.cli import datasets
+from jaxpose.cli import check, datasets
 from jaxpose.cli.console import console, print_table, progress_bar
 from jaxpose.cli.hosts import join_hosts
 from jaxpose.data.darkness import darkened
 from jaxpose.errors import UserError
 from jaxpose.formats import mpii
-from jaxpose.formats.custom import with_modality
+from jaxpose.formats.custom import modalities_of, with_modality
 from jaxpose.formats.record import Split, without_joints
 from jaxpose.formats.results import names_only, read_boxes, read_poses
 from jaxpose.inference.estimator import Estimator
@@ -132,14 +132,21 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     data = (weights.config or {}).get("data", {})
     own_split = data.get("name") == arguments.dataset and arguments.split != "train"
     only = set(map(camera_of, arguments.modality or ()))
-    builder = datasets.find(
+    own_root, root = (
+        Path(x or "").expanduser().resolve() for x in (data.get("root"), arguments.root)
+    )
+    elsewhere = data.get("name") == arguments.dataset and own_root != root and own_root.exists()
+    find = partial(
+        datasets.find,
         arguments.dataset,
         arguments.root,
         arguments.split,
         arguments.translator or data.get("translator"),
         arguments.masks or (data.get("validation_masks") if own_split else None),
-        min(only) if len(only) == 1 else data.get("modality") if own_split else None,
     )
+    builder = find(None if elsewhere else data.get("modality"))
+    if len(only) == 1 and only.isdisjoint(builder.modalities(*builder.splits)):
+        builder = find(*only)  # a user's own pictures, which were taken for the other modality
     out, step = arguments.out, None
     if (workdir := Workdir(Path(arguments.checkpoint).expanduser())).run_file.exists():
         step, steps = weights.step, workdir.read()["steps"]
@@ -149,6 +156,7 @@ def _score_checkpoint(arguments: argparse.Namespace) -> dict[str, Any]:
     if out:
         check_replaceable(out)
     differences = [
+        re.sub(r"\W+", "_", root.name) * elsewhere,
         "detr" if arguments.boxes == "detector" else "detector" if arguments.boxes else "",
         min(only) if len(only) == 1 else "",
         *(re.sub(r"\W+", "_", x or "")[-60:] for x in (arguments.translator, arguments.masks)),
@@ -194,16 +202,15 @@ def _score_files(arguments: argparse.Namespace) -> dict[str, Any]:
         if not arguments.split and len(others := kind.test_splits(root)) > 1:
             name, split = _fitting(kind, root, others, arguments.predictions[0]) or (name, split)
     if kind is Custom:
-        split = with_modality(split, *named) if len(arguments.modality or ()) == 1 else split
-        present = sorted(
-            {modality for record in split.records for modality in record}, reverse=True
-        )
-        named = named if arguments.modality else present[:1]
-        datasets.check_modalities(kind.name, present, named)
+        check.require(Custom.export(root), [])
+        if len(arguments.modality or ()) == 1 and named[0] not in modalities_of(split):
+            split = with_modality(split, named[0])
+        named = named if arguments.modality else modalities_of(split)[:1]
+        datasets.check_modalities(kind.name, modalities_of(split), named)
 
     poses, scored = [], set()
     for path, modality in zip(arguments.predictions, named, strict=True):
-        found = read(path, split.records, modality)
+        found = read(path, split, modality)
         if arguments.modality and found:
             found = [pose for pose in found if pose.modality == modality]
             if not found:

@@ -129,7 +129,9 @@ def _parser() -> argparse.ArgumentParser:
     switch = partial(predict.add_argument, action=argparse.BooleanOptionalAction)
     switch("--overlays", default=True)
     switch("--smooth", default=True, help="the joints in a video")
-    switch("--flip-test", help="average with the mirror image; default: unless there is a video")
+    switch(
+        "--flip-test", help="average with the mirror image; default: for images, and not for video"
+    )
     predict.add_argument(
         "--precision", default="auto", help="auto (the default), bfloat16 or float32"
     )

@@ -10,6 +10,7 @@ from jaxpose.formats.palettes import colour_beyond_tint, palette_of, to_heat
 from jaxpose.modalities import DARK, INFRARED, VISIBLE
 
 _LEAST_COLOUR = 0.01
+_LEAST_HEAT = 48  # of 255
 _SIDE = 320
 
 
@@ -17,6 +18,9 @@ def guess_camera(pixels: np.ndarray) -> str:
     """A picture in true colour is visible. A grey one is infrared unless it is clearly not."""
     if palette_of(pixels):
         return INFRARED
+    # A thermal camera's dark picture still has something hot in it.
+    if pixels.dtype == np.uint8 and is_dark(pixels) and pixels.max() < _LEAST_HEAT:
+        return VISIBLE
     small = pixels.astype(np.float32)
     small = resized(small, shrunk_size(small.shape[:2], _SIDE)).reshape(
         *shrunk_size(small.shape[:2], _SIDE), -1

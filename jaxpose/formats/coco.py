@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxpose.formats.files import read_json
-from jaxpose.formats.findings import Findings, naming
+from jaxpose.formats.findings import Findings, id_note, naming
 from jaxpose.formats.images import MAX_PIXELS
 from jaxpose.formats.record import Frame
 from jaxpose.formats.table import Listed, Table, numbers
@@ -57,12 +57,16 @@ def coco_table(
     table = Table(path, "COCO", skeleton)
     for index, image in enumerate(images):
         table.images.append(Listed("", index))
-        with findings.collecting(), naming(path, f"image {index}"):
+        with findings.collecting(), naming(path, f"image {index}{id_note(image)}"):
+            if type(image["id"]) not in (int, float, str):
+                raise ValueError("an id is a number or a text")
             name, size = image["file_name"].replace("\\", "/"), stated_size(image)
             table.images[-1] = Listed(name, image["id"], size, modality=image.get("modality"))
-    from_roboflow, nothing = path.name.lower() == "_annotations.coco.json", [0] * 3 * len(skeleton)
+    nothing = [0] * 3 * len(skeleton)
+    from_roboflow = path.name.lower() == "_annotations.coco.json"
+    from_roboflow |= any(".rf." in image.name for image in table.images[:1])
     for index, entry in enumerate(annotations):
-        with findings.collecting(), naming(path, f"annotation {index}"):
+        with findings.collecting(), naming(path, f"annotation {index}{id_note(entry)}"):
             if other_things and id_key(entry.get("category_id")) in other_things:
                 findings.left_out["annotations of categories without joints"] += 1
                 continue
@@ -135,9 +139,10 @@ def _skeleton(categories: list[Any], annotations: list[Any]) -> tuple[Skeleton, 
     limbs = [(int(a), int(b)) for a, b in posed[0].get("skeleton") or ()]
     # COCO counts joints from 1 here, and some exporters from 0.
     first = 0 if any(0 in limb for limb in limbs) else 1
-    skeleton = Skeleton.from_names(
-        posed[0]["keypoints"], [(a - first, b - first) for a, b in limbs]
-    )
+    # Limbs are only drawn, and a tool may keep those of a deleted joint.
+    joints = range(first, first + len(names := posed[0]["keypoints"]))
+    limbs = [(a - first, b - first) for a, b in limbs if a in joints and b in joints]
+    skeleton = Skeleton.from_names(names, limbs)
     if pairs := posed[0].get("flip_pairs"):
         skeleton = skeleton.with_flip_pairs(pairs)
     if flip := posed[0].get("flip_idx") or posed[0].get("flip_indices"):

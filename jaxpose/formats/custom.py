@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,8 +17,8 @@ from jaxpose.formats.coco import coco_table, id_key
 from jaxpose.formats.cvat import cvat_table
 from jaxpose.formats.files import read_json, read_xml
 from jaxpose.formats.findings import Findings
-from jaxpose.formats.folder import MODALITY_WORDS, SPLIT_WORDS, Folder, words_of
-from jaxpose.formats.holding_out import held_out
+from jaxpose.formats.folder import Folder, meanings_of, stem_of, words_of
+from jaxpose.formats.holding_out import held_out, scene_of
 from jaxpose.formats.images import read_image
 from jaxpose.formats.instances import number_in
 from jaxpose.formats.record import Frame, People, Split
@@ -27,12 +29,15 @@ from jaxpose.modalities import MODALITIES, VISIBLE, camera_of
 
 ALL = "all"
 
-_SAMPLES, _MAJORITY = 24, 0.8
+_SAMPLES, _MAJORITY = 32, 0.9
+_OF_LABELS = re.compile(
+    rb'"(images|annotations?(_id)?|licenses|info)"|<annotations|kpt_shape|^\s*$'
+)
 
 
 @dataclass(frozen=True)
 class Export:
-    """Each record has one frame, whose `tags` say whether its modality was `guessed`."""
+    """Each record has one frame, whose `tags` hold its modality too."""
 
     format_name: str
     files: list[Path]  # of labels
@@ -58,22 +63,26 @@ def frames_of(split: Split) -> list[Frame]:
     return [frame for record in split.records for frame in record.values()]
 
 
+def modalities_of(split: Split) -> list[str]:
+    present = {modality for record in split.records for modality in record}
+    return [modality for modality in MODALITIES if modality in present]
+
+
 def with_modality(split: Split, modality: str) -> Split:
-    """`modality` takes the place of every guess."""
-    frames = [
-        dataclasses.replace(x, tags=x.tags | {"modality": modality}) if x.tags["guessed"] else x
-        for x in frames_of(split)
-        if x.tags
-    ]
-    return _split(split.skeleton, frames)
+    tags = {"modality": modality}
+    return _split(split.skeleton, [dataclasses.replace(x, tags=tags) for x in frames_of(split)])
+
+
+def folder_of(path: Path) -> Folder:
+    nested = path.parent.name.lower() == "annotations"
+    return Folder(path if path.is_dir() else path.parents[nested])
 
 
 def read_export(path: Path) -> Export:
     """`path` is its folder, or one of its label files. Faults are listed, not raised."""
     if not path.exists():
         raise UserError(f"{path}: no such file or folder. Give the folder of your export.")
-    findings, nested = Findings(), path.parent.name.lower() == "annotations"
-    folder = Folder(path if path.is_dir() else path.parents[nested])
+    findings, folder = Findings(), folder_of(path)
     only = None if path.is_dir() else path.relative_to(folder.root).as_posix()
     tables = [*_tables(folder, only, findings)]
     if not tables:
@@ -97,12 +106,19 @@ def read_export(path: Path) -> Export:
                 "Joints are matched by name: use the same names in every file."
             )
             continue
-        own = table.skeleton if len(table.skeleton) == len(fullest.skeleton) else fullest.skeleton
+        # A results file follows its split's own order of joints, where the format has one.
+        ordered = (
+            len(table.skeleton) == len(fullest.skeleton) and table.format_name != label_studio.NAME
+        )
+        own = table.skeleton if ordered else fullest.skeleton
         for split, frame in _frames(table, folder, findings):
             people = _reordered(frame.people, table.skeleton, skeletons.setdefault(split, own))
             same = people is frame.people
             by_split[split].append(frame if same else dataclasses.replace(frame, people=people))
-    _guess_modalities([x for frames in by_split.values() for x in frames], findings)
+    _guess_modalities(every := [x for frames in by_split.values() for x in frames], findings)
+    if not only:
+        unnamed = set(folder.images).difference(frame.file_name for frame in every)
+        findings.left_out["images that no label names"] += len(unnamed)
     if made := by_split.keys() == {"train"} and _hold_out(by_split):
         skeletons["validation"] = skeletons["train"]
     splits = {
@@ -114,66 +130,105 @@ def read_export(path: Path) -> Export:
 
 
 def _tables(folder: Folder, only: str | None, findings: Findings) -> Iterator[Table]:
-    jointless, found = [], False
+    unusable, found = [], False
     for name in [only] if only else folder.with_suffix(".json", ".xml", ".yaml", ".yml"):
-        path, table, before = folder.root / name, None, findings.fault_count
-        with findings.collecting():
-            if path.suffix.lower() == ".xml":
-                root = read_xml(path)
-                table = cvat_table(path, root, findings) if root.tag == "annotations" else None
-            elif path.suffix.lower() != ".json":
-                fields = read_description(path)
-                table = yolo_table(folder, name, fields, findings) if fields else None
-            elif label_studio.is_export(document := read_json(path)):
-                table = label_studio.label_studio_table(path, document, findings)
-            elif isinstance(document, dict) and isinstance(document.get("annotations"), list):
-                if any(isinstance(x, dict) and x.get("keypoints") for x in document["annotations"]):
-                    table = coco_table(path, document, findings, published=False)
-                else:
-                    jointless.append(path)
-        if table:
+        before = findings.fault_count
+        try:
+            table = _table(folder, name, findings)
+        except _Jointless as error:
+            unusable.append(str(error))
+        except UserError as error:
             if findings.fault_count == before:
-                table.check(findings)
-            found = True
-            yield table
-    for path in jointless:
-        message = f"{path}: nobody has a labelled joint. It may hold boxes alone."
-        if found:
-            findings.warnings.append(f"{message} It is passed over.")
+                (findings.fault if _holds_labels(folder.root / name) else unusable.append)(
+                    str(error)
+                )
         else:
-            findings.fault(f"{message} Export it again with keypoints.")
+            if table and findings.fault_count == before:
+                table.check(findings)
+            found |= bool(table)
+            yield from filter(None, [table])
+    for message in unusable:
+        if found:
+            findings.warnings.append(f"{message} This file is passed over.")
+        else:
+            findings.fault(message)
+
+
+class _Jointless(UserError):
+    """COCO's own folder has such files beside the keypoints."""
+
+
+def _table(folder: Folder, name: str, findings: Findings) -> Table | None:
+    if (path := folder.root / name).suffix.lower() == ".xml":
+        root = read_xml(path)
+        return cvat_table(path, root, findings) if root.tag == "annotations" else None
+    if path.suffix.lower() != ".json":
+        fields = read_description(path)
+        return yolo_table(folder, name, fields, findings) if fields else None
+    if label_studio.is_export(document := read_json(path)):
+        return label_studio.label_studio_table(path, document, findings)
+    if not isinstance(document, dict) or not isinstance(document.get("annotations"), list):
+        return None
+    if not any(isinstance(x, dict) and x.get("keypoints") for x in document["annotations"]):
+        raise _Jointless(
+            f"{path}: nobody has a labelled joint. It may hold boxes alone: if so, export it again "
+            "with keypoints."
+        )
+    return coco_table(path, document, findings, published=False)
+
+
+def _holds_labels(path: Path) -> bool:
+    """Whether a file that cannot be read seems meant to."""
+    try:
+        with path.open("rb") as file:
+            return bool(_OF_LABELS.search(file.read(4096)))
+    except OSError:
+        return True
 
 
 def _frames(table: Table, folder: Folder, findings: Findings) -> Iterator[tuple[str, Frame]]:
-    labels = table.path.relative_to(folder.root).as_posix()
-    meant = {
-        kind: next((meanings[x] for x in words_of(labels)[::-1] if x in meanings), None)
-        for kind, meanings in (("split", SPLIT_WORDS), ("modality", MODALITY_WORDS))
-    }
+    labels, top = table.path.relative_to(folder.root), folder.root.resolve().name
+    # A file's name may say more than a folder's, as in person_keypoints_val2017.
+    of_labels = "/".join([*labels.parent.parts, *words_of(labels.stem)])
+    source, strays = labels.as_posix(), []
     for listed, people in zip(table.images, table.people(findings), strict=True):
-        name, split = listed.name, listed.split or meant["split"]
-        if not listed.path:
-            with findings.collecting():
-                name = folder.find_image(name, labels, split) or name
-        *places, file = name.lower().split("/")
-        split = split or next((SPLIT_WORDS[x] for x in places if x in SPLIT_WORDS), "train")
-        named = [str(listed.modality).lower(), *places[::-1]]
-        modality = next(
-            (MODALITY_WORDS.get(x, x) for x in map(camera_of, named) if x in MODALITY_WORDS),
-            meant["modality"],
-        )
+        name = listed.name
+        if not listed.found:
+            try:
+                name = folder.find_image(name, source, listed.subset) or name
+            except UserError as error:
+                findings.fault(str(error))
+            strays += [f"{name} for {listed.name}"] * _strays(listed.name, name)
+        of_image = name.rpartition("/")[0]
+        split = meanings_of(f"{top}/{of_image}/{of_labels}/{listed.subset}")[0]
+        modality = meanings_of(
+            f"{top}/{of_labels}/{of_image}/{camera_of(str(listed.modality or ''))}"
+        )[1]
         # An unlabelled joint's place means nothing, and each tool writes another.
         people.keypoints[people.keypoints[..., 2] <= 0] = 0
-        known = (listed.image_id, number_in(file.rpartition(".")[0]), name)
+        if (image_id := listed.image_id) is None:
+            image_id = number_in(stem_of(name).rpartition("/")[2])
         frame = Frame(
-            image_id=next(x for x in known if x is not None),
+            image_id=name if image_id is None else image_id,
             file_name=name,
             path=folder.root / name,
             size=listed.size,
             people=people,
-            tags={"modality": modality, "guessed": modality is None},
+            tags={"modality": modality},
         )
-        yield split, frame
+        yield split or "train", frame
+    if strays:
+        findings.warnings.append(
+            f"{table.path}: {len(strays):,} images are found only under another folder or suffix, "
+            f"such as {strays[0]}. See that they are the right ones."
+        )
+
+
+def _strays(listed: str, found: str) -> bool:
+    (*wanted, name), (*places, file) = (x.lower().split("/") for x in (listed, found))
+    uploaded = "upload" in wanted
+    moved = bool(wanted and places) and wanted[-1] not in (".", places[-1]) and not uploaded
+    return moved or ("." in name and name.rpartition(".")[2] != file.rpartition(".")[2])
 
 
 def _reordered(people: People, own: Skeleton, wanted: Skeleton) -> People:
@@ -192,10 +247,16 @@ def _guess_modalities(frames: list[Frame], findings: Findings) -> None:
         except UserError:
             return None  # the check of the images names it
 
-    unknown = [frame for frame in frames if frame.tags and frame.tags["guessed"]]
-    votes = collections.Counter(filter(None, map(guess, unknown[:: len(unknown) // _SAMPLES + 1])))
+    unknown = [frame for frame in frames if frame.tags and not frame.tags["modality"]]
+    drawn = sorted(unknown, key=lambda x: zlib.crc32(x.file_name.encode(errors="replace")))
+    votes = collections.Counter(filter(None, map(guess, drawn[:_SAMPLES])))
     usual = max(MODALITIES, key=votes.__getitem__) if votes else VISIBLE
     mixed = votes[usual] < _MAJORITY * votes.total()
+    if len(votes) > 1:
+        findings.warnings.append(
+            f"The images look partly visible and partly infrared, and are taken as "
+            f"{'each looks' if mixed else usual}. Folders named visible and infrared settle that."
+        )
     for frame in unknown:
         assert frame.tags
         frame.tags["modality"] = modality = (mixed and guess(frame)) or usual
@@ -204,8 +265,14 @@ def _guess_modalities(frames: list[Frame], findings: Findings) -> None:
 
 def _hold_out(by_split: dict[str, list[Frame]]) -> bool:
     frames = by_split["train"]
-    posed = [frame.file_name for frame in frames if len(frame.people.posed)]
-    if not (names := held_out(posed) if len(posed) > 1 else set()):
+    posed = collections.defaultdict(list)
+    for frame in (frame for frame in frames if len(frame.people.posed)):
+        posed[(frame.tags or {})["modality"]].append(frame.file_name)
+    groups = [*posed.values()]
+    # Pairs stay together. Unpaired modalities each give their share.
+    if len(groups) > 1 and not set(map(scene_of, groups[0])).isdisjoint(map(scene_of, groups[1])):
+        groups = [groups[0] + groups[1]]
+    if not (names := {name for group in groups if len(group) > 1 for name in held_out(group)}):
         return False
     by_split["train"] = [frame for frame in frames if frame.file_name not in names]
     by_split["validation"] = [frame for frame in frames if frame.file_name in names]

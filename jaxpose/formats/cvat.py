@@ -10,7 +10,6 @@ import numpy as np
 from jaxpose.errors import UserError
 from jaxpose.formats.coco import stated_size
 from jaxpose.formats.findings import Findings, naming
-from jaxpose.formats.folder import SPLIT_WORDS
 from jaxpose.formats.table import Listed, Table
 from jaxpose.keypoints.geometry import bounding_box, rotated_box
 from jaxpose.keypoints.skeleton import Skeleton
@@ -74,8 +73,7 @@ def _skeleton(root: Element) -> Skeleton:
 
 
 def _listed(image: Element) -> Listed:
-    split = SPLIT_WORDS.get(image.get("subset", "").lower())
-    return Listed(image.attrib["name"], None, stated_size(image), split)
+    return Listed(image.attrib["name"], None, stated_size(image), image.get("subset", ""))
 
 
 def _video_frames(root: Element) -> list[tuple[Listed, list[Element]]]:

@@ -1,6 +1,5 @@
 """Whole frames made fit to look at, for people and for the detector."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from jaxpose.formats.images import white_of, window, window_limits
 from jaxpose.modalities import INFRARED
 
 _MEAN = 0.35
-_FOLLOW_SECONDS = 1.0
+_WIDEN, _NARROW = 0.4, 1.0  # seconds; a window that is too narrow clips
 
 
 @dataclass
@@ -20,12 +19,13 @@ class MovingWindow:
     time: float = 0.0
 
     def follow(self, limits: np.ndarray, time: float) -> np.ndarray:
-        kept = math.exp(min(self.time - time, 0) / _FOLLOW_SECONDS)
-        # After a cut, or a thermal camera's recalibration, the old limits would show nothing.
-        if self.limits is not None and np.ptp([limits, self.limits]) < np.ptp(limits) + min(
-            np.ptp(limits), np.ptp(self.limits)
-        ):
-            limits = kept * self.limits + (1 - kept) * limits
+        if self.limits is not None:
+            shared = min(limits[1], self.limits[1]) - max(limits[0], self.limits[0])
+            # After a cut, or a thermal camera's recalibration, the old limits would show nothing.
+            if shared > 0.25 * min(np.ptp(limits), np.ptp(self.limits)):
+                widens = [limits[0] < self.limits[0], limits[1] > self.limits[1]]
+                kept = np.exp(min(self.time - time, 0) / np.where(widens, _WIDEN, _NARROW))
+                limits = kept * self.limits + (1 - kept) * limits
         self.limits, self.time = limits, time
         return limits
 

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from jaxpose.errors import UserError
 
@@ -28,6 +29,11 @@ def naming(path: Path, place: str, format_name: str = "COCO") -> Generator[None]
         raise UserError(
             f"{path}: {place} is not in {format_name}'s format: {cause}. {remedy}"
         ) from error
+
+
+def id_note(entry: Any) -> str:
+    """For after an entry's place in its list, which a user would else take for its id."""
+    return f" (id {entry['id']})" if isinstance(entry, dict) and "id" in entry else ""
 
 
 @dataclass

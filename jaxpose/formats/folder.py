@@ -5,7 +5,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 
 from jaxpose.errors import UserError
@@ -14,10 +14,13 @@ from jaxpose.modalities import INFRARED, VISIBLE
 
 MOST_FILES, MOST_DEPTH = 5_000_000, 16
 
+UPLOAD_PREFIX = r"(?<![^/])[0-9a-f]{8}-"
+
 SPLIT_WORDS = {"train": "train", "training": "train", "test": "test", "testing": "test"}
 SPLIT_WORDS |= dict.fromkeys(("val", "valid", "validation"), "validation")
 MODALITY_WORDS = dict.fromkeys(("visible", "vis", "rgb"), VISIBLE)
 MODALITY_WORDS |= dict.fromkeys(("infrared", "ir", "thermal", "lwir"), INFRARED)
+_FILLERS = ("image", "images", "img", "imgs", "frames", "labels", "annotations", "set", "data")
 
 
 def folded(name: str) -> str:
@@ -25,20 +28,43 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold().replace("\\", "/")
 
 
+def stem_of(name: str) -> str:
+    """Folded, and without an image's suffix."""
+    stem, dot, suffix = (whole := folded(name).removeprefix("./")).rpartition(".")
+    return stem if dot + suffix in SUFFIXES else whole
+
+
+def endings_of(path: str) -> list[str]:
+    """From the whole of it down to its last part."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
 def words_of(name: str) -> list[str]:
     return re.findall("[a-z]+", name.lower())
 
 
+@lru_cache(1024)
+def meanings_of(folders: str) -> tuple[str | None, str | None]:
+    """The split and the modality that a path names, by folders such as `val2017` or `ir_images`."""
+    split = modality = None
+    for folder in folders.split("/"):
+        words = [x for x in words_of(folder) if x not in _FILLERS]
+        if all(x in SPLIT_WORDS or x in MODALITY_WORDS for x in words):
+            for word in words:
+                split, modality = SPLIT_WORDS.get(word, split), MODALITY_WORDS.get(word, modality)
+    return split, modality
+
+
 class Folder:
-    """Hidden files, and jaxpose's own workdirs and predictions, are passed over."""
+    """Hidden files, and jaxpose's own workdirs, are passed over."""
 
     def __init__(self, root: Path) -> None:
         self.root, self.names = root, []
         seen = set()
         for place, folders, files in os.walk(root, followlinks=True):
             within, real = os.path.relpath(place, root), os.path.realpath(place)
-            ours = within != "." and not {"run.json", "keypoints.json"}.isdisjoint(files)
-            if real in seen or (ours and _holds_results(Path(place))):
+            if real in seen or (within != "." and {"run.json", ".lock"} <= {*files}):
                 folders.clear()
                 continue
             seen.add(real)
@@ -66,28 +92,38 @@ class Folder:
     def _by_ending(self) -> dict[str, list[str]]:
         endings = defaultdict(list)
         for name in self.images:
-            parts = folded(name).rpartition(".")[0].split("/")
-            for start in range(len(parts)):
-                endings["/".join(parts[start:])].append(name)
+            for ending in endings_of(stem_of(name)):
+                endings[ending].append(name)
         return endings
 
-    def find_image(self, listed: str, labels: str, split: str | None = None) -> str | None:
-        """The image that the file `labels` means: the most alike in name, and then the nearest."""
-        stem, dot, suffix = (wanted := folded(listed)).rpartition(".")
-        parts = (stem if dot + suffix in SUFFIXES else wanted).split("/")
-        endings = ["/".join(parts[start:]) for start in range(len(parts))]
-        # Label Studio puts a random prefix before an upload's name.
-        endings.append(re.sub("^[0-9a-f]{8}-", "", parts[-1]))
-        found = next((self._by_ending[x] for x in endings if x in self._by_ending), [])
+    @cached_property
+    def _by_upload(self) -> dict[str, list[str]]:
+        uploads = defaultdict(list)
+        for name in self.images:
+            uploads[_as_uploaded(endings_of(stem_of(name))[-1])].append(name)
+        return uploads
+
+    def find_image(self, listed: str, labels: str, hint: str = "") -> str | None:
+        """The image that the file `labels` means: the most alike in name, and then the nearest.
+
+        `hint` is a subset's name, which may be a folder's too.
+        """
+        near = posixpath.dirname(labels)
+        for place in (f"images/{hint}/{listed}", f"images/{listed}", listed):
+            if name := self.by_folded_name.get(folded(f"{near}/{place}").lstrip("/")):
+                return name
+        endings = endings_of(stem_of(listed))
+        found = next((self._by_ending[x] for x in endings if x in self._by_ending), None)
+        found = found or self._by_upload.get(_as_uploaded(endings[-1]), [])
         if len(found) < 2:
             return found[0] if found else None
-        hints = _meanings(labels) | {split}
-        modality = next((x for x in hints if x == INFRARED), VISIBLE)
+        hints = _meanings(f"{labels} {hint}")
+        modality = INFRARED if INFRARED in hints else VISIBLE
 
         def rank(name: str) -> tuple[int, ...]:
             shared = PurePosixPath(posixpath.commonpath([name, labels])).parts
-            said = _meanings(name.rpartition("/")[0])
-            exact = folded(name).endswith(dot + suffix)
+            said = _meanings(posixpath.dirname(name))
+            exact = folded(name).endswith(folded(PurePosixPath(listed).suffix))
             return len(shared), len(said & hints), modality in said, exact, -name.count("/")
 
         best, second, *_ = sorted(found, key=rank, reverse=True)
@@ -99,9 +135,10 @@ class Folder:
         return best
 
 
-def _meanings(name: str) -> set[str | None]:
+def _meanings(name: str) -> set[str]:
     return {SPLIT_WORDS.get(x) or MODALITY_WORDS.get(x) or x for x in words_of(name)}
 
 
-def _holds_results(folder: Path) -> bool:
-    return (folder / "checkpoints").is_dir() or any(folder.glob("*_pose.*"))
+def _as_uploaded(stem: str) -> str:
+    """Label Studio puts a random prefix before an upload's name, and drops its odd characters."""
+    return re.sub(rf"{UPLOAD_PREFIX}|[^-\w.]", "", stem.replace(" ", "_"))

@@ -16,6 +16,7 @@ MAX_PIXELS = 80_000_000
 SUFFIXES = (
     ".avif",
     ".bmp",
+    ".jfif",
     ".jp2",
     ".jpeg",
     ".jpg",
@@ -190,7 +191,8 @@ def white_of(pixels: np.ndarray) -> float | None:
     if low < 0 or pixels.shape[2] == 1:  # one deep channel is a sensor's counts, or degrees
         return None
     if pixels.dtype == np.uint16:
-        return 65_535 if high >= 2**14 else None
+        widened = not (pixels[::8, ::8] % 257).any()  # from 8 bits
+        return 65_535 if high >= 2**14 or widened else None
     return 255 if high <= 255 else None
 
 

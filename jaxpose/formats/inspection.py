@@ -35,6 +35,13 @@ def inspect_labels(export: Export) -> None:
             )
 
 
+def inspect_presence(export: Export) -> None:
+    """Short of decoding the images."""
+    for frame in (frame for split in export.splits.values() for frame in frames_of(split)):
+        if frame.path and not frame.path.is_file():
+            export.findings.fault(f"{frame.path}: No such file. Put it there, or drop its labels.")
+
+
 def inspect_images(
     export: Export, splits: Collection[str], progress: Callable[[int, int], None]
 ) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats import coco, table
 from jaxpose.formats.files import read_json
 from jaxpose.formats.findings import naming
-from jaxpose.formats.images import SUFFIXES
+from jaxpose.formats.folder import folded, stem_of
 from jaxpose.formats.record import Id
 from jaxpose.formats.results import PERSON, score_of
 from jaxpose.keypoints.geometry import bounding_box
@@ -94,11 +94,11 @@ class Instances:
         return entry
 
     def _find(self, picture: Picture) -> Entry | None:
-        name = picture.name.casefold()
+        name = folded(picture.name)
         stem = name.rpartition("/")[2]
         keys = [name, stem] + [f"*/{stem}"] * (stem == name)
         if not self.lists_every_image and picture.image_id is not None:
-            keys.insert(0, _name_key(coco.id_key(picture.image_id)))
+            keys.insert(0, stem_of(coco.id_key(picture.image_id)))
         elif not self.lists_every_image and (number := number_in(stem)) is not None:
             keys.append(str(number))
         return next((self._entries[key] for key in keys if key in self._entries), None)
@@ -131,7 +131,7 @@ def _annotations(path: Path, document: Any) -> dict[str, Entry]:
         for image in document["images"]:
             entry = Entry([], image["id"], coco.stated_size(image))
             by_id[coco.id_key(image["id"])] = entry
-            if entries.setdefault(name := _name_key(image["file_name"]), entry) is not entry:
+            if entries.setdefault(name := stem_of(image["file_name"]), entry) is not entry:
                 raise ValueError(f"two images are named {name}")
         annotations = list(document["annotations"])
         posed = any("keypoints" in annotation for annotation in annotations)
@@ -153,7 +153,7 @@ def _results(path: Path, document: list[Any]) -> dict[str, Entry]:
         with naming(path, f"entry {index}"):
             if (category := int(result.get("category_id", PERSON))) not in _COCO_IDS:
                 raise ValueError(f"its category is {category}, and COCO's go from 1 (person) to 90")
-            key = _name_key(result.get("file_name") or coco.id_key(result["image_id"]))
+            key = stem_of(result.get("file_name") or coco.id_key(result["image_id"]))
             entry = entries.setdefault(key, Entry([], result.get("image_id")))
             entry.instances.append(_instance(result, category))
     return entries
@@ -174,8 +174,3 @@ def _instance(entry: Any, category: int | str) -> Instance:
         entry.get("modality"),
         None if entry.get("frame") is None else int(entry["frame"]),
     )
-
-
-def _name_key(file_name: str) -> str:
-    path = PurePosixPath(file_name.replace("\\", "/").casefold())
-    return str(path.with_suffix("") if path.suffix in SUFFIXES else path)

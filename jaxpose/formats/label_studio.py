@@ -8,28 +8,29 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import numpy as np
 
 from jaxpose.errors import UserError
-from jaxpose.formats.findings import Findings, naming
+from jaxpose.formats.findings import Findings, id_note, naming
 from jaxpose.formats.images import SUFFIXES
 from jaxpose.formats.table import Listed, Table, numbers
 from jaxpose.keypoints.geometry import rotated_box
 from jaxpose.keypoints.skeleton import Skeleton
 
-_FORMAT = "Label Studio"
+NAME = "Label Studio"
 
 type _Person = tuple[dict[str, list[float]], list[float] | None]  # joints by name, and a box
 
 
 def is_export(document: Any) -> bool:
-    first = document[0] if isinstance(document, list) and document else None
-    return isinstance(first, dict) and not {"data", "annotation_id"}.isdisjoint(first)
+    """A list of tasks for import has no annotations."""
+    tasks = document if isinstance(document, list) else ()
+    return any(isinstance(x, dict) and x.keys() & {"annotations", "annotation_id"} for x in tasks)
 
 
 def label_studio_table(path: Path, tasks: list[Any], findings: Findings) -> Table:
-    if "data" not in tasks[0]:
+    if any(isinstance(task, dict) and "annotation_id" in task for task in tasks):
         raise UserError(f"{path} is in JSON-MIN, which loses who owns each joint. Export as JSON.")
     images: list[tuple[Listed, list[_Person]]] = []
     for index, task in enumerate(tasks):
-        with findings.collecting(), naming(path, f"task {index}", _FORMAT):
+        with findings.collecting(), naming(path, f"task {index}{id_note(task)}", NAME):
             done = [x for x in task.get("annotations") or () if not x.get("was_cancelled")]
             if not done:
                 findings.left_out["tasks that were skipped or not yet labelled"] += 1
@@ -40,16 +41,15 @@ def label_studio_table(path: Path, tasks: list[Any], findings: Findings) -> Tabl
             images.append((Listed(_image_name(task["data"]), None, size), people))
     poses = sorted((joints for _, people in images for joints, _ in people), key=len, reverse=True)
     if not poses or not poses[0]:
-        findings.refuse_faults()
         raise UserError(f"{path}: nobody has a labelled joint. Label with KeyPointLabels.")
-    with naming(path, "the list of joints", _FORMAT):
+    with naming(path, "the list of joints", NAME):
         # The export has no such list, so the fullest pose gives the order.
         names = [*dict.fromkeys(name for joints in poses for name in joints)]
-        table = Table(path, _FORMAT, Skeleton.from_names(names))
+        table = Table(path, NAME, Skeleton.from_names(names))
     for index, (listed, people) in enumerate(images):
         table.images.append(listed)
         for joints, extent in people:
-            with findings.collecting(), naming(path, f"someone in {listed.name}", _FORMAT):
+            with findings.collecting(), naming(path, f"someone in {listed.name}", NAME):
                 keypoints = [x for name in names for x in joints.get(name, (0, 0, 0))]
                 table.add_person(index, keypoints, extent)
     return table
@@ -66,15 +66,16 @@ def _image_name(data: dict[str, Any]) -> str:
 
 def _people(results: list[Any]) -> tuple[tuple[int, int] | None, list[_Person]]:
     values: dict[Any, dict[str, Any]] = defaultdict(dict)
-    owners, size = {}, None
+    owners, size = defaultdict(list), None
     for index, result in enumerate(results):
         if result["type"] == "relation":
-            owners[result["from_id"]], owners[result["to_id"]] = result["to_id"], result["from_id"]
+            owners[result["from_id"]].append(result["to_id"])
+            owners[result["to_id"]].append(result["from_id"])
         elif result["type"].startswith(("keypoint", "rectangle", "labels")):
             # A shape and its label may be two results with one id.
             key = result.get("id", index)
             values[key] |= result["value"]
-            owners |= {key: result["parentID"]} if result.get("parentID") else {}
+            owners[key].insert(0, result.get("parentID"))
             size = int(result["original_height"]), int(result["original_width"])
     height, width = size or (0, 0)
     scale = np.array([width, height, width, height]) / 100
@@ -89,7 +90,8 @@ def _people(results: list[Any]) -> tuple[tuple[int, int] | None, list[_Person]]:
             continue
         (name,) = value.get("keypointlabels") or value["labels"]
         point = [value["x"] * width / 100, value["y"] * height / 100, 2]
-        owner = owners[key] if owners.get(key) in boxes else _only_owner(boxes, name, point)
+        named = [x for x in owners[key] if x in boxes]
+        owner = named[0] if named else _only_owner(boxes, name, point)
         if name in joints[owner]:
             raise ValueError(
                 f"one person would have {name} twice. Draw a rectangle around each person, and "

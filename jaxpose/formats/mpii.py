@@ -13,7 +13,7 @@ import scipy
 
 from jaxpose.errors import UserError
 from jaxpose.formats.findings import naming
-from jaxpose.formats.record import Frame, People, Record
+from jaxpose.formats.record import Frame, People, Split
 from jaxpose.formats.results import Pose
 from jaxpose.formats.table import AREA_PER_BOX, numbers
 from jaxpose.keypoints.skeleton import MPII
@@ -75,8 +75,9 @@ def holds_truth(path: Path) -> bool:
     return is_matlab and TRUTH[0] in {name for name, *_ in _matlab(scipy.io.whosmat, path)}
 
 
-def read_predictions(path: Path, records: Sequence[Record], modality: str) -> list[Pose]:
-    """`preds`, with a row for each of `records`."""
+def read_predictions(path: Path, split: Split, modality: str) -> list[Pose]:
+    """`preds`, with a row for each record."""
+    records = split.records
     (joints,) = _read_matlab(path, ["preds"])
     if joints.shape[:2] != (len(records), len(MPII)) or joints.shape[2:] not in ((2,), (3,)):
         raise UserError(

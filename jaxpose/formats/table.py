@@ -24,9 +24,9 @@ class Listed(NamedTuple):
     name: str
     image_id: Id | None = None
     size: tuple[int, int] | None = None  # height and width
-    split: str | None = None
+    subset: str = ""
     modality: str | None = None
-    path: Path | None = None  # where the format settles it
+    found: bool = False  # whether `name` is already its path within the export
 
 
 def numbers(values: Any, count: int, field: str) -> np.ndarray:

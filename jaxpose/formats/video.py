@@ -1,5 +1,6 @@
 """Video files, read and written a frame at a time."""
 
+import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
@@ -38,12 +39,14 @@ def read_video(path: Path) -> Iterator[Moment]:
             check_size(frame.width, frame.height, str(path))
             size = size or (frame.width, frame.height)
             pixels = frame.reformat(*size, _pixel_format(frame.format)).to_ndarray()
+            if pixels.ndim == 3 and pixels.dtype == np.uint16:
+                pixels = pixels * np.float32(1 / 65_535)  # its white is known, unlike a still's
             # A bare stream has no clock, only a rate.
             time = index / rate if frame.pts is None else frame.pts * frame.time_base - start
             end = time + (frame.duration * frame.time_base if frame.duration else 1 / rate)
             upright = np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
             yield Moment(as_pixels(upright, f"{path}, frame {index},"), float(time))
-        stated = (stream.duration or 0) * stream.time_base
+        stated = _stated_seconds(stream) - (0 if stream.duration else start)
         if size is None or end < stated - max(0.5, 3 / rate):
             raise UserError(
                 f"{path} is cut short: it ends after {float(end):.1f} of its {float(stated):.1f} "
@@ -99,6 +102,15 @@ def _opened(path: Path) -> Generator[Any]:
         raise UserError(
             f"{path} is empty, cut short or not a video ({error.strerror}). Replace the file."
         ) from error
+
+
+def _stated_seconds(stream: Any) -> float:
+    if stream.duration:
+        return stream.duration * stream.time_base
+    # Matroska states it in a tag. The container's own may be that of a longer sound track.
+    if tag := re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", "")):
+        return 3600 * int(tag[1]) + 60 * int(tag[2]) + float(tag[3])
+    return (stream.container.duration or 0) / av.time_base * (len(stream.container.streams) == 1)
 
 
 def _pixel_format(stored: Any) -> str:

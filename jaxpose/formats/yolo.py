@@ -35,7 +35,8 @@ def read_description(path: Path) -> dict[str, Any] | None:
         cause = " ".join(str(error).split())[:200]
         raise UserError(f"{path} is not valid YAML: {cause}. Correct it.") from error
     fields = {str(key).lower(): x for key, x in document.items()} if type(document) is dict else {}
-    return fields if fields.keys() & {"kpt_shape", "names", "nc"} else None
+    of_a_model = "backbone" in fields
+    return fields if fields.keys() & {"kpt_shape", "names", "nc"} and not of_a_model else None
 
 
 def yolo_table(folder: Folder, name: str, fields: dict[str, Any], findings: Findings) -> Table:
@@ -47,33 +48,50 @@ def yolo_table(folder: Folder, name: str, fields: dict[str, Any], findings: Find
         if values not in (2, 3):
             raise ValueError("`kpt_shape` is the number of joints, then 2 or 3")
         table = Table(path, _FORMAT, _skeleton(fields, joints))
-    listed: list[tuple[str, str | None]] = []
+    if (
+        table.skeleton is COCO
+        and not fields.get("kpt_names")
+        and fields.get("flip_idx") != [*COCO.flip]
+    ):
+        findings.warnings.append(
+            f"{path} does not name its 17 joints, so they are taken to be COCO's. If they are not, "
+            "list them under `kpt_names`."
+        )
+    listed: list[tuple[str, str]] = []
     for key, split in SPLIT_WORDS.items():
         places = fields.get(key) or []
         for place in places if isinstance(places, list) else [places]:
             if not isinstance(place, str):
                 raise UserError(f"{path}: `{key}` is a folder, a text file or a list of them.")
-            images = _images_at(folder, name, place)
+            base = fields.get("path") if isinstance(fields.get("path"), str) else ""
+            images = _images_at(folder, name, f"{base}/{place}")
             listed += [(image, split) for image in images]
             if not images:
                 findings.warnings.append(f"{path}: `{key}` is {place}, where there are no images.")
     if not listed and not fields.keys() & SPLIT_WORDS.keys():
-        listed = [(image, None) for image in folder.images]
-    unread = {name for name in folder.with_suffix(".txt") if "/labels/" in f"/{folded(name)}"}
+        listed = [(image, "") for image in folder.images]
+    if not listed:
+        raise UserError(f"{path}: there are no images where `train` and `val` point. Correct them.")
+    here, classes = name.removesuffix(path.name), set()
+    unread = {
+        x for x in folder.with_suffix(".txt") if x.startswith(here) and "labels/" in x.lower()
+    }
     for image, split in dict.fromkeys(listed):
         labels = folder.by_folded_name.get(_labels_of(image))
         unread.discard(labels)
         with findings.collecting():
             size = displayed_size(folder.root / image)
-            table.images.append(Listed(image, None, size, split, path=folder.root / image))
+            table.images.append(Listed(image, None, size, split, found=True))
             if labels:
-                _add_rows(table, folder.root / labels, values, findings)
+                classes |= _add_rows(table, folder.root / labels, values, findings)
             else:
                 findings.derived["images with nobody in them, as they have no label file"] += 1
     if unread := {x for x in unread if not x.lower().endswith("classes.txt")}:
         findings.warnings.append(
             f"{len(unread):,} label files have no image in any split, such as {min(unread)}."
         )
+    if len(classes) > 1:
+        findings.warnings.append(f"{path}: its {len(classes)} classes are learnt as one skeleton.")
     return table
 
 
@@ -114,7 +132,9 @@ def _labels_of(image: str) -> str:
     return re.sub(r"^(.*/|)images/", r"\1labels/", stem) + ".txt"
 
 
-def _add_rows(table: Table, path: Path, values: int, findings: Findings) -> None:
+def _add_rows(table: Table, path: Path, values: int, findings: Findings) -> set[float]:
+    """Returns their classes."""
+    classes = set()
     joints, (height, width) = len(table.skeleton), table.images[-1].size or (0, 0)
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (fields := line.split()):
@@ -126,14 +146,16 @@ def _add_rows(table: Table, path: Path, values: int, findings: Findings) -> None
                     f"it has {cause}, and `kpt_shape` in {table.path.name} asks for "
                     f"{5 + joints * values}"
                 )
-            _, x, y, w, h, *rest = map(float, fields)
+            kind, x, y, w, h, *rest = map(float, fields)
+            classes.add(kind)
             across, down = rest[::values], rest[1::values]
             if max(x, y, w, h, *across, *down) > _FURTHEST:
                 raise ValueError("its places are in pixels, and should be shares from 0 to 1")
             shown = rest[2::3] if values == 3 else [2.0] * joints
             keypoints: list[float] = []
             for a, b, seen in zip(across, down, shown, strict=True):
-                missing = seen <= 0 or a == b == -1 or (a == b == 0 and values == 2)
+                missing = seen <= 0 or (a == b and a in (0, -1))
                 keypoints += (0, 0, 0) if missing else (a * width, b * height, seen)
             extent = [(x - w / 2) * width, (y - h / 2) * height, w * width, h * height]
             table.add_person(len(table.images) - 1, keypoints, extent)
+    return classes

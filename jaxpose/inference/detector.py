@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from jaxpose.data.preprocessing import Preprocessing
+from jaxpose.errors import FetchError
 from jaxpose.formats.display import displayed, frame_limits
 from jaxpose.formats.images import resized
 from jaxpose.formats.results import PERSON
@@ -67,4 +68,11 @@ def _input_size(size: tuple[int, ...]) -> tuple[int, int]:
 
 @functools.cache
 def _loaded() -> Callable[..., tuple[np.ndarray, ...]]:
-    return compile_inference(*read_detr(DETECTOR))
+    try:
+        return compile_inference(*read_detr(DETECTOR))
+    except FetchError as error:
+        raise FetchError(
+            f"The detector, {DETECTOR}, could not be fetched from Hugging Face. Run `hf download "
+            f"{DETECTOR}` elsewhere and copy that cache (HF_HOME), or give boxes or masks of your "
+            "own."
+        ) from error

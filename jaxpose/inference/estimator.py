@@ -1,15 +1,18 @@
 """A trained model that takes images, and gives joints."""
 
 import abc
+import copy
 import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import PIL.Image
+import PIL.ImageOps
 from numpy.typing import ArrayLike
 
 from jaxpose.errors import UserError
@@ -33,7 +36,7 @@ WHOLE = "whole"
 
 _NOBODY = np.zeros((0, 5), np.float32)
 
-type Image = str | os.PathLike[str] | ArrayLike
+type Image = str | os.PathLike[str] | ArrayLike | PIL.Image.Image
 
 
 class Estimator(abc.ABC):
@@ -46,16 +49,25 @@ class Estimator(abc.ABC):
     ) -> None:
         tune_process()
         self.card, self.skeleton = weights.card, weights.card.skeleton
+        self._model = self.card.model.clone(dtype=compute_dtype(precision))
+        self._replicated, self._split = shardings(jax.local_devices())
+        variables = rounded(weights.variables, self._model.dtype)
+        self._variables = jax.device_put(variables, self._replicated)
+        self._compile(flip_test)
+
+    def without_flip_test(self) -> Self:
+        """It shares these weights."""
+        other = copy.copy(self)
+        other._compile(False)
+        return other
+
+    def _compile(self, flip_test: bool) -> None:
         self.flip_test = flip_test and self.skeleton.can_mirror
-        dtype = compute_dtype(precision)
-        self._model = self.card.model.clone(dtype=dtype)
-        replicated, self._split = shardings(jax.local_devices())
-        self._variables = jax.device_put(rounded(weights.variables, dtype), replicated)
         # Each device runs one and the same program, so their number changes no rounding.
         per_device = jax.shard_map(
-            traced_once(self._predict, type(self), self.card, self.flip_test, dtype),
+            traced_once(self._predict, type(self), self.card, self.flip_test, self._model.dtype),
             mesh=self._split.mesh,
-            in_specs=(replicated.spec, self._split.spec, self._split.spec),
+            in_specs=(self._replicated.spec, self._split.spec, self._split.spec),
             out_specs=self._split.spec,
             check_vma=False,
         )
@@ -104,7 +116,7 @@ class Estimator(abc.ABC):
         self.check_modality(modality)
         camera = guess_camera(pixels) if modality == "auto" else modality
         pixels = as_seen(pixels, camera)
-        return pixels, self.card.modality_for(pixels, camera) if modality == "auto" else modality
+        return pixels, self.card.modality_for(pixels, camera)
 
     def check_modality(self, modality: str) -> None:
         if modality not in (known := ("auto", *dict.fromkeys(MODALITIES + self.card.modalities))):
@@ -163,9 +175,10 @@ def _applied(model: PoseModel, method: str, variables: Variables, *inputs: jax.A
 def _pixels_of(image: Image) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image))
-    # A Pillow image in these modes would give palette indices or inks, and no colours.
-    if getattr(image, "mode", None) in ("P", "PA", "1", "CMYK", "YCbCr", "HSV", "LAB"):
-        image = image.convert("RGB")  # ty: ignore[missing-attribute]
+    if isinstance(image, PIL.Image.Image):
+        # In these modes its array would hold palette indices or inks, and no colours.
+        coded = image.mode in ("P", "PA", "1", "CMYK", "YCbCr", "HSV", "LAB")
+        image = np.asarray(PIL.ImageOps.exif_transpose(image.convert("RGB") if coded else image))
     return as_pixels(np.asarray(image), "The image")
 
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from jaxpose.errors import UserError
 from jaxpose.formats.cameras import guess_camera
 from jaxpose.formats.display import MovingWindow, displayed, frame_limits
 from jaxpose.formats.images import luma, resized, shrunk_size
@@ -41,8 +40,6 @@ class Tracker:
         detector: Callable[[np.ndarray, str], np.ndarray] = find_people,
     ) -> None:
         estimator.check_modality(modality)
-        if detect_every is not None and detect_every < 1:
-            raise UserError("The detector's interval is a number of frames, from 1.")
         self._estimator, self._detector, self._smooth = estimator, detector, smooth
         self._detect_every, self._camera = detect_every, _Camera(modality)
         self._tracks, self._window = Tracks(), MovingWindow()
@@ -55,8 +52,7 @@ class Tracker:
         """`boxes` is [N, 5], with scores, and takes the place of the detector."""
         estimator, self._frame = self._estimator, self._frame + 1
         self.pixels, modality = self._camera.read(pixels, time)
-        if self._camera.named == "auto":
-            modality = estimator.card.modality_for(self.pixels, modality)
+        modality = estimator.card.modality_for(self.pixels, modality)
         self.limits = self._window.follow(frame_limits(self.pixels, modality), time)
         if estimator.card.model.bottom_up:
             found = estimator.find_one(View(self.pixels, modality, boxes))
@@ -74,11 +70,11 @@ class Tracker:
             ]
             found = estimator.find_one(View(self.pixels, modality, places, windows))
             if not given:
-                # Where two follow one person, the older id stays.
+                # Where two follow one person, the younger is hidden until it is found again.
                 ages = -np.array([track.id for track in tracks])
                 kept = estimator.distinct(found, ages, places)
                 for index in set(range(len(tracks))).difference(kept):
-                    self._tracks.all.remove(tracks[index])
+                    tracks[index].shown = False
                 found, tracks, places = found.picked(kept), [tracks[i] for i in kept], places[kept]
         for track, keypoints in zip(tracks, found.keypoints, strict=True):
             track.follow(keypoints.copy(), time)

@@ -1,5 +1,7 @@
 """Some of an export's people with their labels drawn on, to show swapped sides and shifts."""
 
+from pathlib import Path
+
 import cv2
 import numpy as np
 
@@ -16,18 +18,15 @@ _CAPTION = 20
 
 def label_sheet(split: Split) -> np.ndarray | None:
     """8-bit RGB, or None if no image can be read."""
-    records, tiles = split.records, []
-    for index in np.unique(np.linspace(0, len(records) - 1, 4 * COLUMNS * ROWS).astype(int)):
-        ((modality, frame),) = records[index].items()
-        if len(frame.people.posed) and frame.path and frame.path.is_file():
-            tiles.append((modality, frame))
+    frames = (item for record in split.records for item in record.items())
+    tiles = [(modality, frame) for modality, frame in frames if len(frame.people.posed)]
     drawn = []
     for index in np.unique(
         np.linspace(0, len(tiles) - 1, COLUMNS * ROWS * bool(tiles)).astype(int)
     ):
         modality, frame = tiles[index]
         try:
-            pixels = read_image(frame.path)
+            pixels = read_image(frame.path or Path())
         except UserError:
             continue  # it is among the faults
         person = frame.people.posed[

@@ -54,7 +54,12 @@ def draw_pose(
     canvas: np.ndarray, joints: np.ndarray, skeleton: Skeleton, shown: np.ndarray, width: int = 1
 ) -> None:
     """Draws the `shown` [K] of `joints` [K, 2] on 8-bit RGB, with a colour for each side."""
-    sides, points = skeleton.sides, _points(joints)
+    # Of an unnamed pair, the first is taken for the left, as in COCO.
+    by_pair = [
+        "centre" if i == j else "left" if i < j else "right" for i, j in enumerate(skeleton.flip)
+    ]
+    sides = [x if x != "centre" else y for x, y in zip(skeleton.sides, by_pair, strict=True)]
+    points = _points(joints)
     for a, b in skeleton.limbs:
         if shown[a] and shown[b]:
             colour = COLOURS[sides[a] if sides[a] == sides[b] else "centre"]

@@ -18,7 +18,7 @@ from jaxpose.formats.files import atomic_file, write_atomically
 from jaxpose.formats.images import encode_png, read_image
 from jaxpose.formats.instances import Instance, Instances, number_in
 from jaxpose.formats.record import Id
-from jaxpose.formats.results import PERSON
+from jaxpose.formats.results import JOINT_NAMES, PERSON
 from jaxpose.inference.detector import load_detector
 from jaxpose.inference.estimator import WHOLE, Estimator
 from jaxpose.inference.loading import Source, load
@@ -58,21 +58,24 @@ def predict(
     if listed:
         listed.check([item.picture for item in items], "Give these images' own boxes.")
     _check_outputs(folder, items if overlays else [], [*(x.path for x in items), boxes or ""])
+    if detect_every is not None and detect_every < 1:
+        raise UserError("The detector's interval is a number of frames, from 1.")
+    model = load(checkpoint, flip_test=flip_test is not False, precision=precision)
     # In a video, smoothing does the flip test's work at half the cost.
-    flip_test = not any(x.is_video for x in items) if flip_test is None else flip_test
-    model = load(checkpoint, flip_test=flip_test, precision=precision)
+    for_video = model if flip_test else model.without_flip_test()
     model.check_modality(modality)
     if model.card.model.bottom_up and boxes:
         raise UserError("A bottom-up model finds people by itself: leave out the boxes.")
     if not model.card.model.bottom_up and not boxes:
         load_detector()
-    job = _Job(model, listed, boxes == WHOLE, modality, overlays, smooth, detect_every)
+    job = _Job(model, for_video, listed, boxes == WHOLE, modality, overlays, smooth, detect_every)
     return _write(job, items, folder / RESULTS, progress)
 
 
 @dataclass
 class _Job:
     model: Estimator
+    for_video: Estimator
     listed: Instances | None
     whole: bool
     modality: str
@@ -86,8 +89,7 @@ class _Job:
         image_id, boxes = None, WHOLE if self.whole else None
         if self.listed is not None:
             instances, image_id, _ = self.listed.entry(item.picture, pixels.shape[:2])
-            cameras = (None, modality, camera_of(modality))
-            boxes = _rows([x for x in instances if x.modality in cameras])
+            boxes = _rows(instances, modality)
         poses = self.model(pixels, boxes, modality)
         if self.overlays:
             canvas = overlay(pixels, frame_limits(pixels, modality), poses, self.model.skeleton)
@@ -96,7 +98,7 @@ class _Job:
         yield next(x for x in known if x is not None), poses
 
     def video(self, item: Input) -> Iterator[tuple[Id, Poses]]:
-        tracker = Tracker(self.model, self.modality, self.smooth, self.detect_every)
+        tracker = Tracker(self.for_video, self.modality, self.smooth, self.detect_every)
         by_frame = None
         failure = None
         with _video().video_writer(item.overlay) as write:
@@ -105,7 +107,7 @@ class _Job:
                     boxes = whole_frame(pixels) if self.whole else None
                     if self.listed is not None:
                         by_frame = by_frame or self._by_frame(item, pixels.shape[:2])
-                        boxes = _rows(by_frame[index])
+                        boxes = _rows(by_frame[index], None)
                     poses = tracker(pixels, seconds, boxes)
                     if self.overlays:
                         skeleton = self.model.skeleton
@@ -140,12 +142,15 @@ def _write(
             try:
                 for image_id, poses in job.video(item) if item.is_video else job.image(item):
                     for entry in _entries(item.name, image_id, poses):
+                        entry |= {} if people else {JOINT_NAMES: job.model.skeleton.names}
                         file.write(b",\n"[not people :] + json.dumps(entry).encode())
                         people += 1
                     modalities[poses.modality] += 1
                     progress(modalities.total(), max(total, modalities.total()))
             except UserError as error:
                 failed.append(str(error))
+        if not modalities:  # which leaves any earlier results as they are
+            raise UserError("\n".join(failed))
         file.write(b"\n]\n")
     return {
         "keypoints": str(path),
@@ -177,8 +182,12 @@ def _entries(name: str, image_id: Id, poses: Poses) -> Iterator[dict[str, Any]]:
         yield entry
 
 
-def _rows(instances: Sequence[Instance]) -> np.ndarray:
-    rows = [[*x.box, x.score] for x in instances if x.is_person and not x.crowd]
+def _rows(instances: Sequence[Instance], modality: str | None) -> np.ndarray:
+    """Where a pair's two images share an id, each takes its own modality's boxes."""
+    people = [x for x in instances if x.is_person and not x.crowd]
+    cameras = (None, modality and camera_of(modality))
+    own = [x for x in people if (x.modality and camera_of(x.modality)) in cameras]
+    rows = [[*x.box, x.score] for x in own or people]
     return np.array(rows, np.float32).reshape(-1, 5)
 
 

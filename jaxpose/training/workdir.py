@@ -71,6 +71,8 @@ class Workdir:
     def read(self) -> dict[str, Any]:
         """`config`, `card`, `steps`, and `labels`, a hash of what it is trained on."""
         run = read_json(self.run_file)
+        if not isinstance(run, dict) or "format_version" not in run:
+            raise UserError(f"{self.run_file} is not from a jaxpose run. Choose another folder.")
         check_version(run.get("format_version"), FORMAT_VERSION, self.run_file)
         return run
 
@@ -98,6 +100,8 @@ class Workdir:
             )
             if taken := [path for path in ours if path.exists()]:
                 raise UserError(f"{taken[0]} is not from a jaxpose run. Choose another --workdir.")
+        else:
+            self.read()
         if self.step is None:
             return
         given, stored = (flatten(json.loads(json.dumps(x))) for x in (config, defaults))

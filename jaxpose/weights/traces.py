@@ -1,7 +1,6 @@
 """What tracing a model yields, kept between runs: it takes a second each time, cached or not."""
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -50,7 +49,7 @@ def traced_once(function: Callable[..., Any], *description: Any) -> Callable[...
 
 def _remembered(key: Any, make: Callable[[], bytes]) -> bytes:
     name = hashlib.sha256(repr(key).encode()).hexdigest()
-    path = cache_folder() / "traced" / _code_version() / name
+    path = cache_folder() / "traced" / _CODE_VERSION / name
     # A cache that is absent, damaged or full only costs time.
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
@@ -62,9 +61,12 @@ def _remembered(key: Any, make: Callable[[], bytes]) -> bytes:
     return content
 
 
-@functools.cache
 def _code_version() -> str:
     digest = hashlib.sha256(f"{jax.__version__} {flax.__version__}".encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
+
+
+# At import, or a file that is edited during a run would get the running code's traces.
+_CODE_VERSION = _code_version()

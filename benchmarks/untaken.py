@@ -1,0 +1,104 @@
+"""Two features that must earn their place: int8, and MSBN statistics from unlabelled frames.
+
+uv run benchmarks/untaken.py --checkpoint=runs/mape --root=RAI-MM
+"""
+
+import argparse
+import tempfile
+import timeit
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import onnxruntime
+from onnxruntime.quantization import quantize_dynamic
+
+from jaxpose.cli import datasets
+from jaxpose.formats.record import Record, Split
+from jaxpose.formats.results import Pose
+from jaxpose.inference.evaluation import predict_split
+from jaxpose.inference.loading import estimator_for, read_weights
+from jaxpose.inference.portable import write_portable
+from jaxpose.keypoints import geometry
+from jaxpose.keypoints.suppression import pose_scores
+from jaxpose.metrics.oks import average_precision
+from jaxpose.modalities import INFRARED, MODALITIES
+from jaxpose.models.variables import flatten, nest
+from jaxpose.weights.export import Weights
+
+
+def crops_of(weights: Weights, records: list[Record], modality: str) -> list[tuple[Any, ...]]:
+    steps, rows = weights.card.preprocessing, []
+    for frame in (record[modality] for record in records):
+        for transform in map(steps.transform, frame.people.boxes[frame.people.posed]):
+            crop = steps.crop(frame.pixels(), transform, modality) * np.ones(3, np.float32)
+            rows.append((frame.image_id, geometry.invert(transform), crop))
+    return rows
+
+
+def int8(weights: Weights, split: Split, folder: Path) -> None:
+    records, plain = [*split.records], write_portable(weights, folder, "onnx")
+    quantize_dynamic(
+        plain, small := folder / "int8.onnx", ["MatMul"], per_channel=True, reduce_range=True
+    )
+    for path in (plain, small):
+        session, scores, started = onnxruntime.InferenceSession(path), [], timeit.default_timer()
+        for row, modality in enumerate(MODALITIES):
+            poses = []
+            for image_id, back, crop in crops_of(weights, records, modality):
+                inputs = {"crops": crop[None], "modality": np.int32([row])}
+                joints, peaks = session.run(["keypoints", "scores"], inputs)
+                keypoints = np.column_stack([geometry.apply(back, joints[0]), peaks[0]])
+                poses.append(Pose(modality, image_id, keypoints, float(pose_scores(peaks)[0])))
+            scores.append(
+                average_precision([x[modality] for x in records], poses, split.skeleton)["AP"]
+            )
+        seconds = timeit.default_timer() - started
+        print(f"{path.name}: AP_v {scores[0]:.1f}, AP_ir {scores[1]:.1f}, {seconds:.1f} s")
+
+
+def adaptation(weights: Weights, split: Split) -> None:
+    """Each half of the thermal frames is scored under the other half's statistics."""
+    card, records, poses = weights.card, [*split.records], {"own": [], "adapted": []}
+    halves = records[: len(records) // 2], records[len(records) // 2 :]
+
+    @jax.jit
+    def updated(variables: Any, images: jax.Array) -> Any:
+        rows = np.full(len(images), card.row(INFRARED))
+        _, new = card.model.apply(
+            nest(variables), images, rows, train=True, mutable=["batch_stats"]
+        )
+        return flatten(new)
+
+    for seen, unseen in (halves, halves[::-1]):
+        crops = np.stack([crop for *_, crop in crops_of(weights, seen, INFRARED)])
+        new = updated(weights.variables, card.preprocessing.normalize(crops))
+        # One update moves a tenth of the way, so ten times that gives the batch's own statistics.
+        split_norms = {name: (weights.variables[name], x) for name, x in new.items() if len(x) > 1}
+        adapted = {name: np.asarray(old + 10 * (x - old)) for name, (old, x) in split_norms.items()}
+        part = Split(skeleton=split.skeleton, records=unseen)
+        for name, changes in (("own", {}), ("adapted", adapted)):
+            estimator = estimator_for(weights._replace(variables=weights.variables | changes))
+            poses[name] += [
+                x for scene in predict_split(estimator, part, [INFRARED]) for x in scene.poses
+            ]
+    for name, found in poses.items():
+        score = average_precision([x[INFRARED] for x in records], found, split.skeleton)["AP"]
+        print(f"{name} statistics: AP_ir {score:.1f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--checkpoint", required=True)
+    parser.add_argument("--root", required=True)
+    arguments = parser.parse_args()
+    datasets.prepare(builder := datasets.find("rai_mm", arguments.root, None, None))
+    weights, split = read_weights(arguments.checkpoint), builder.stored("test")
+    with tempfile.TemporaryDirectory() as folder:
+        int8(weights, split, Path(folder))
+    adaptation(weights, split)
+
+
+if __name__ == "__main__":
+    main()
