@@ -94,7 +94,7 @@ def test_joints_come_back_in_the_images_pixels(size):
     ).transpose(1, 2, 3, 0) @ np.array([0.9, 0.6])
     image[100:, :, 2] = 1
     model = estimator_for(Weights(card, {}), flip_test=False, precision="float32")
-    np.testing.assert_allclose(model(image).keypoints, truth, atol=2.5)
+    np.testing.assert_allclose(model(image, modality="visible").keypoints, truth, atol=2.5)
     assert len(model(0 * image)) == 0
     with pytest.raises(UserError, match="leave out the boxes"):
         model(image, [[0, 0, 9, 9]])

@@ -115,7 +115,7 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(
         content = bytearray(path.read_bytes())
         # The tensors lie under the process, and the index that Orbax checks lies above it.
         if "process" in path.parent.parent.name:
-            content[len(content) // 2] ^= 1
+            content[::500] = bytes(byte ^ 1 for byte in content[::500])
         path.write_bytes(content if damage == "changed" else content[:100])
     if damage == "emptied":
         shutil.rmtree(run / "checkpoints/4")

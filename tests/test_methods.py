@@ -89,6 +89,7 @@ def test_dann_reverses_the_discriminators_gradient_at_the_backbone():
     assert reached(found, "params/block_0", "params/decoder") == [True, False]
 
 
+@pytest.mark.slow
 def test_advent_trains_each_network_on_its_own_loss():
     advent = AdvEnt(**COMMON, weight=1.0, width=2)
     variables = start(advent)
@@ -103,6 +104,7 @@ def test_self_information_sums_to_the_normalised_entropy():
     assert (certain, even) == pytest.approx((0, 1), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_advmix_hardens_the_labels_loss_and_leaves_the_teacher():
     advmix = AdvMix(**COMMON, weight=0.25, width=1)
     variables = start(advmix)

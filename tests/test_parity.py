@@ -127,12 +127,13 @@ def test_the_published_dinov2_by_id():
 def test_a_pretrained_head_follows_the_joints_names(tmp_path):
     vitpose(tmp_path)
     pretrained = read_pretrained(tmp_path)
-    card, whole, _ = pretrained.pose_model()
+    card, whole, *_ = pretrained.pose_model()
     two = card.model.clone(joints=2)
     picked = pretrained.variables(two, Skeleton.from_names(["right_ankle", "nose"]))
     name = "params/decoder/output/kernel"
     np.testing.assert_array_equal(picked[name], whole[name][..., [16, 0]])
-    assert name not in pretrained.variables(two, Skeleton.from_names(["beak", "tail"]))
+    unknown = pretrained.variables(two, Skeleton.from_names(["beak", "tail"]))
+    np.testing.assert_allclose(unknown[name][..., 1], whole[name].mean(-1), atol=1e-6)
 
 
 @pytest.mark.parametrize("change", ["add", "remove"])

@@ -63,7 +63,7 @@ def test_each_epoch_has_everyone_once_in_a_new_order():
 
 
 def test_both_views_get_one_crop():
-    twins = [dict.fromkeys(record, record["visible"]) for record in RECORDS]
+    twins = [dict.fromkeys(record, record["infrared"]) for record in RECORDS]
     examples = dataclasses.replace(
         EXAMPLES, split=Split(skeleton=COCO, records=twins), augmentation=Augmentation()
     )

@@ -16,7 +16,7 @@ from tests.commands import refusal, train_arguments
     ("change", "message"),
     [
         ({"batch_szie": 8}, "Did you mean batch_size?"),
-        ({"learning_rate": 1}, "Did you mean optimizer.learning_rate?"),
+        ({"learning_rate": 1}, "or optimizer.learning_rate"),
         ({"batch_size": "many"}, "batch_size takes int values"),
         ({"batch_size": 0}, "batch_size must be at least 1"),
         ({"batch_size": 7, "accumulate": 2}, "do not divide"),

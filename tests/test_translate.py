@@ -53,7 +53,7 @@ def test_scores_are_those_of_the_files(root, translator, capsys):
 
 
 def test_translation_is_what_was_trained(translator):
-    rng, (card, variables, _) = np.random.default_rng(0), read_translator(translator)
+    rng, (card, variables, *_) = np.random.default_rng(0), read_translator(translator)
     image, levels = rng.random((64, 64, 3), np.float32), np.uint8(rng.choice([0, 2, 3], (64, 64)))
     expected = jax.jit(card.model.apply)(nest(variables), image[None], levels[None])[0, ..., 0]
     learned = Learned(translator)

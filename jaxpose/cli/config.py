@@ -83,8 +83,9 @@ def _set(config: ConfigDict, field: str, text: str) -> None:
     fields = _fields(config)
     if field not in fields:
         close = [name for name in fields if name.endswith(f".{field}")]
-        close += difflib.get_close_matches(field, fields, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"Its fields are: {', '.join(fields)}."
+        close = close or difflib.get_close_matches(field, fields, n=1)
+        guesses = " or ".join(close)
+        hint = f"Did you mean {guesses}?" if close else f"Its fields are: {', '.join(fields)}."
         raise UserError(f"The config has no field {field}. {hint}")
     group, name = fields[field]
     kind = group.get_type(name)
