@@ -314,3 +314,9 @@ def test_a_made_split_keeps_videos_and_pairs_whole():
     assert held_out([f"f{i}.png" for i in range(1, 21)]) == {"f18.png", "f19.png", "f20.png"}
     copies = [f"{x}_jpg.rf.{n}a{n}.jpg" for x in "abcdefgh" for n in range(3)]
     assert len(held_out(copies)) == 3 * len({name[0] for name in held_out(copies)}) == 6
+
+
+def test_label_studios_other_kinds_of_result_are_counted(tmp_path):
+    labels = exports.label_studio(tmp_path, SPLITS) / "val.json"
+    labels.write_text(labels.read_text().replace('"type": "keypointlabels"', '"type": "brush"', 1))
+    assert read_export(tmp_path).findings.left_out["results of the type 'brush'"] == 1

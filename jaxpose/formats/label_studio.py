@@ -37,7 +37,7 @@ def label_studio_table(path: Path, tasks: list[Any], findings: Findings) -> Tabl
                 continue
             findings.left_out["further annotations of one task"] += len(done) - 1
             chosen = max(done, key=lambda x: (bool(x.get("ground_truth")), x.get("updated_at", "")))
-            size, people = _people(chosen["result"])
+            size, people = _people(chosen["result"], findings)
             images.append((Listed(_image_name(task["data"]), None, size), people))
     poses = sorted((joints for _, people in images for joints, _ in people), key=len, reverse=True)
     if not poses or not poses[0]:
@@ -64,7 +64,7 @@ def _image_name(data: dict[str, Any]) -> str:
     raise ValueError("its `data` names no image")
 
 
-def _people(results: list[Any]) -> tuple[tuple[int, int] | None, list[_Person]]:
+def _people(results: list[Any], findings: Findings) -> tuple[tuple[int, int] | None, list[_Person]]:
     values: dict[Any, dict[str, Any]] = defaultdict(dict)
     owners, size = defaultdict(list), None
     for index, result in enumerate(results):
@@ -77,6 +77,8 @@ def _people(results: list[Any]) -> tuple[tuple[int, int] | None, list[_Person]]:
             values[key] |= result["value"]
             owners[key].insert(0, result.get("parentID"))
             size = int(result["original_height"]), int(result["original_width"])
+        else:
+            findings.left_out[f"results of the type {result['type']!r}"] += 1
     height, width = size or (0, 0)
     scale = np.array([width, height, width, height]) / 100
     boxes = {}
