@@ -33,7 +33,8 @@ def run(arguments: argparse.Namespace) -> None:
         inspect_presence(export)
     summary = describe(export) | {"sheet": _draw(export, sheet) if arguments.images else None}
     text = json.dumps(summary) if arguments.json else "\n".join(_lines(summary))
-    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
     if count := export.findings.fault_count:
         raise UserError(f"Faults in all: {count:,}. The first:\n{export.findings.faults[0]}")
 
