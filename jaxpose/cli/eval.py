@@ -79,7 +79,7 @@ def score_model(
         split, lighting = split.mapped(partial(darkened, means=darken)), NEAR_DARKNESS
         label = "-".join(filter(None, ["dark", *(f"{x:g}" for x in dict.fromkeys(darken)), label]))
         facts["darkened"] = darken
-    else:
+    elif INFRARED in modalities:
         facts |= {key: stored[key] for key in ("translator", "masks") if key in stored}
     own = split.skeleton.names
     if unscored := [
