@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from datasets_tfds.builder import PoseBuilder
 from jaxpose.errors import UserError
 from jaxpose.formats.coco import read_coco
-from jaxpose.formats.files import nearby_folders, read_json
+from jaxpose.formats.files import nearby_folders, nearby_json, read_json
 from jaxpose.formats.images import list_images
 from jaxpose.formats.record import Split
 from jaxpose.metrics.lighting import NEAR_DARKNESS
@@ -81,7 +81,7 @@ class Exlpose(PoseBuilder):
 
     @classmethod
     def _labels(cls, root: Path, split: str) -> Path | None:
-        files = [path for x in nearby_folders(root) for path in sorted(x.glob("[!.]*.json"))]
+        files = nearby_json(root)
         named = {path: s for path in files if (s := _split_by_name(path))}
         found = [path for path, name in named.items() if name == split]
         if not found and split in ("train", "test", "a7m3", "ricoh3"):

@@ -6,7 +6,7 @@ from pathlib import Path
 from datasets_tfds.builder import PoseBuilder
 from jaxpose.errors import UserError
 from jaxpose.formats.coco import read_coco
-from jaxpose.formats.files import nearby_folders
+from jaxpose.formats.files import nearby_folders, nearby_json
 from jaxpose.formats.record import Split
 from jaxpose.modalities import INFRARED
 
@@ -59,10 +59,7 @@ class Uch(PoseBuilder):
 
     @classmethod
     def _labels(cls, root: Path, split: str) -> Path | None:
-        files = (
-            path for folder in nearby_folders(root) for path in sorted(folder.glob("[!.]*.json"))
-        )
-        found = [path for path in files if _is_of(split, path.relative_to(root))]
+        found = [path for path in nearby_json(root) if _is_of(split, path.relative_to(root))]
         if len(found) > 1:
             raise UserError(
                 f"{found[0]} and {found[1]} could both be the {split} labels. "

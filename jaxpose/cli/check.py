@@ -100,7 +100,7 @@ def _lines(summary: dict[str, Any]) -> list[str]:
             f"{count:,} {modality}" for modality, count in split["modalities"].items()
         )
         lines.append(f"{name}: {split['people']:,} people; images: {images}")
-    sigmas = collections.Counter(summary["sigmas"])
+    sigmas = summary["sigmas"]
     lines += [
         f"Joints: {', '.join(summary['joints'])}",
         f"Flip pairs: {', '.join(map(' and '.join, summary['flip_pairs'])) or 'none'}",

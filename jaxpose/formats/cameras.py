@@ -5,7 +5,7 @@ from collections.abc import Collection
 import cv2
 import numpy as np
 
-from jaxpose.formats.images import is_dark, resized, shrunk_size, window
+from jaxpose.formats.images import is_dark, resized_levels, shrunk_size, window
 from jaxpose.formats.palettes import colour_beyond_tint, palette_of, to_heat
 from jaxpose.modalities import DARK, INFRARED, VISIBLE
 
@@ -21,10 +21,7 @@ def guess_camera(pixels: np.ndarray) -> str:
     # A thermal camera's dark picture still has something hot in it.
     if pixels.dtype == np.uint8 and is_dark(pixels) and pixels.max() < _LEAST_HEAT:
         return VISIBLE
-    small = pixels.astype(np.float32)
-    small = resized(small, shrunk_size(small.shape[:2], _SIDE)).reshape(
-        *shrunk_size(small.shape[:2], _SIDE), -1
-    )
+    small = resized_levels(pixels, shrunk_size(pixels.shape[:2], _SIDE))
     if colour_beyond_tint(small) > _LEAST_COLOUR:
         return VISIBLE
     return VISIBLE if _is_photograph(window(to_heat(small, None)[..., 0])) else INFRARED

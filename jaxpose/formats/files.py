@@ -112,6 +112,10 @@ def nearby_folders(root: Path) -> list[Path]:
     return [root, *sorted(root.glob("*/")), *sorted(root.glob("*/*/"))]
 
 
+def nearby_json(root: Path) -> list[Path]:
+    return [path for folder in nearby_folders(root) for path in sorted(folder.glob("[!.]*.json"))]
+
+
 def stamp(path: Path) -> tuple[int, int, int]:
     """It changes when the file does. Tools that copy files often keep the modification time."""
     status = path.stat()

@@ -164,6 +164,11 @@ def to_bytes(picture: np.ndarray) -> np.ndarray:
     return np.round(255 * picture).astype(np.uint8)
 
 
+def resized_levels(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """[H, W, C] of any depth -> float32 [h, w, C] on the same scale, so that no mean is rounded."""
+    return resized(pixels.astype(np.float32), size).reshape(*size, -1)
+
+
 def resized(picture: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """To a height and a width, without aliasing."""
     shrinks = size[0] * size[1] < picture.shape[0] * picture.shape[1]

@@ -1,6 +1,5 @@
 """The checks of an export that go beyond its format: its images, and labels that look odd."""
 
-import collections
 import dataclasses
 import hashlib
 import os
@@ -119,7 +118,7 @@ def _inspect_split(name: str, split: Split, findings: Findings) -> None:
     }
     for oddity, people in oddities.items():
         if people.any():
-            files = collections.Counter(frames[i].file_name for i in owners[people].tolist())
+            files = dict.fromkeys(frames[i].file_name for i in owners[people].tolist())
             findings.warnings.append(f"In {_some(files)}, someone has {oddity}")
 
 

@@ -8,7 +8,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats import coco
 from jaxpose.formats.files import read_json
 from jaxpose.formats.findings import naming
-from jaxpose.formats.images import read_image
+from jaxpose.formats.images import displayed_size
 from jaxpose.formats.record import Frame
 from jaxpose.formats.table import AREA_PER_BOX, numbers
 from jaxpose.keypoints.geometry import bounding_box
@@ -60,7 +60,7 @@ def _within_split(image: dict[str, Any], images: Path) -> str:
 
 
 def _fill_frame(annotation: dict[str, Any], image: dict[str, Any], images: Path) -> None:
-    height, width = coco.stated_size(image) or read_image(images / image["file_name"]).shape[:2]
+    height, width = coco.stated_size(image) or displayed_size(images / image["file_name"])
     annotation["bbox"] = [0, 0, width, height]
     values = annotation.get("keypoints") or []
     joints = numbers(values, len(values) // 3 * 3, "keypoints").reshape(-1, 3)

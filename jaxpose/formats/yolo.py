@@ -10,7 +10,7 @@ import yaml
 from jaxpose.errors import UserError
 from jaxpose.formats.files import MOST_NESTING, read_text, too_deep
 from jaxpose.formats.findings import Findings, naming
-from jaxpose.formats.folder import SPLIT_WORDS, Folder, folded
+from jaxpose.formats.folder import SPLIT_WORDS, Folder, endings_of, folded
 from jaxpose.formats.images import displayed_size
 from jaxpose.formats.table import Listed, Table
 from jaxpose.keypoints.skeleton import COCO, Skeleton, check_joint_count
@@ -114,7 +114,7 @@ def _images_at(folder: Folder, description: str, place: str) -> list[str]:
     """Exports name places on another machine, or above the folder, so the ending decides."""
     parts = [x for x in folded(place).split("/") if x not in ("", ".", "..")]
     here = folded(posixpath.dirname(description))
-    endings = ["/".join(parts[start:]) for start in range(len(parts))] or [""]
+    endings = endings_of("/".join(parts))
     for wanted in (posixpath.join(base, ending) for ending in endings for base in (here, "")):
         if wanted.endswith(".txt") and (listing := folder.by_folded_name.get(wanted)):
             lines = filter(None, map(str.strip, read_text(folder.root / listing).splitlines()))

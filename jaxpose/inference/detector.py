@@ -10,7 +10,7 @@ import numpy as np
 from jaxpose.data.preprocessing import Preprocessing
 from jaxpose.errors import FetchError
 from jaxpose.formats.display import displayed, frame_limits
-from jaxpose.formats.images import resized
+from jaxpose.formats.images import resized, resized_levels
 from jaxpose.formats.results import PERSON
 from jaxpose.modalities import INFRARED
 from jaxpose.training.devices import compile_inference
@@ -29,7 +29,7 @@ def find_people(pixels: np.ndarray, modality: str) -> np.ndarray:
     """[H, W, 1 or 3] of any depth -> [N, 5]: x, y, w, h and a score, the surest first."""
     size = _input_size(pixels.shape[:2])
     # Shrunk before it is brightened, which averages a dark frame's noise.
-    small = resized(pixels.astype(np.float32), size).reshape(*size, -1)
+    small = resized_levels(pixels, size)
     limits = frame_limits(pixels, modality)
     if modality == INFRARED:
         # DETR learnt from photographs, where people are more often dark against the light.

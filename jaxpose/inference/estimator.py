@@ -23,7 +23,6 @@ from jaxpose.inference.detector import find_people
 from jaxpose.inference.poses import Found, Poses, View, boxes_around, whole_frame
 from jaxpose.inference.tracking import Tracker
 from jaxpose.keypoints.suppression import distinct
-from jaxpose.modalities import MODALITIES
 from jaxpose.models.base import Outputs, PoseModel
 from jaxpose.models.variables import Variables, nest, rounded
 from jaxpose.training.devices import compile_tuned, compute_dtype, shardings, tune_process
@@ -119,7 +118,7 @@ class Estimator(abc.ABC):
         return pixels, self.card.modality_for(pixels, camera)
 
     def check_modality(self, modality: str) -> None:
-        if modality not in (known := ("auto", *dict.fromkeys(MODALITIES + self.card.modalities))):
+        if modality not in (known := ("auto", *self.card.accepted_modalities)):
             raise UserError(f"The modality is one of {', '.join(known)}, not {modality!r}.")
 
     def distinct(self, found: Found, ranks: np.ndarray, boxes: np.ndarray) -> list[int]:

@@ -16,7 +16,7 @@ from jaxpose.errors import UserError
 from jaxpose.formats.files import write_atomically
 from jaxpose.inference.estimator import by_view
 from jaxpose.inference.top_down import TopDownEstimator
-from jaxpose.modalities import MODALITIES, camera_of
+from jaxpose.modalities import camera_of
 from jaxpose.models import ops
 from jaxpose.models.variables import Variables
 from jaxpose.weights.card import ModelCard
@@ -40,7 +40,7 @@ def write_portable(weights: Weights, out: Path, format_name: str, flip_test: boo
     flip_test = flip_test and card.skeleton.can_mirror
     metadata = json.dumps(
         {"format_version": FORMAT_VERSION, "card": card.to_json(), "flip_test": flip_test}
-        | {"modalities": modalities_of(card)}
+        | {"modalities": card.accepted_modalities}
     )
     program = jax.jit(partial(joints_of, card, flip_test, variables))
     (batch,) = jax.export.symbolic_shape("batch")
@@ -57,11 +57,6 @@ def write_portable(weights: Weights, out: Path, format_name: str, flip_test: boo
     return path
 
 
-def modalities_of(card: ModelCard) -> list[str]:
-    """What the program's `modality` indexes."""
-    return [*dict.fromkeys(MODALITIES + card.modalities)]
-
-
 def joints_of(
     card: ModelCard, flip_test: bool, variables: Variables, crops: jax.Array, modality: jax.Array
 ) -> tuple[jax.Array, ...]:
@@ -70,7 +65,7 @@ def joints_of(
         outputs = by_view(card.model, variables, image[None], row[None], flip_test)
         heatmaps = TopDownEstimator.heatmaps(card, outputs.maps[0])
         # Nothing here can raise an error, and an unknown modality must not give likely joints.
-        known = (row >= 0) & (row < len(modalities_of(card)))
+        known = (row >= 0) & (row < len(card.accepted_modalities))
         return tuple(jnp.where(known, x, jnp.nan) for x in (*card.codec.decode(heatmaps), heatmaps))
 
     return jax.vmap(one)(crops, modality)
@@ -115,7 +110,7 @@ def _onnx(
 
 def _check(run: Runner, card: ModelCard, flip_test: bool, variables: Variables) -> None:
     """Against the arithmetic that `predict` uses, in batches of 1 and 3 and in each modality."""
-    steps, names, crops = card.preprocessing, modalities_of(card), []
+    steps, names, crops = card.preprocessing, card.accepted_modalities, []
     rows = np.arange(3, dtype=np.int32) % len(names)
     for number, name in enumerate(names[row] for row in rows):
         frame = render_figure(number)[camera_of(name)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxpose.formats.cameras import guess_camera
 from jaxpose.formats.display import MovingWindow, displayed, frame_limits
-from jaxpose.formats.images import luma, resized, shrunk_size
+from jaxpose.formats.images import luma, resized_levels, shrunk_size
 from jaxpose.formats.palettes import palette_of, to_heat
 from jaxpose.inference.detector import find_people
 from jaxpose.inference.poses import Poses, View, boxes_around
@@ -107,7 +107,7 @@ class Tracker:
 
     def _background(self) -> np.ndarray:
         size = shrunk_size(self.pixels.shape[:2], _SIDE)
-        small = resized(self.pixels.astype(np.float32), size).reshape(*size, -1)
+        small = resized_levels(self.pixels, size)
         grey = cv2.blur(luma(displayed(small, self.limits)), (2, 2))
         for track in self._tracks.shown:
             corner, sides = np.split(track.box * size[0] / len(self.pixels), 2)

@@ -12,7 +12,7 @@ from jaxpose.data.preprocessing import GAINED_MEAN, Preprocessing
 from jaxpose.formats.cameras import modality_for
 from jaxpose.keypoints.codecs import CODECS, Codec
 from jaxpose.keypoints.skeleton import Skeleton
-from jaxpose.modalities import INFRARED
+from jaxpose.modalities import INFRARED, MODALITIES
 from jaxpose.models.base import Network, PoseModel
 from jaxpose.models.icstn import Icstn
 from jaxpose.models.registry import class_of_family, family_of
@@ -57,6 +57,11 @@ class ModelCard:
     def row(self, modality: str) -> int:
         """Its index in MSBN. A model without MSBN treats every modality alike."""
         return self.modalities.index(modality) if self.model.modalities > 1 else 0
+
+    @property
+    def accepted_modalities(self) -> tuple[str, ...]:
+        """Every model takes both cameras' frames. An export's `modality` indexes these."""
+        return tuple(dict.fromkeys(MODALITIES + self.modalities))
 
     def modality_for(self, pixels: np.ndarray, camera: str) -> str:
         return modality_for(pixels, camera, self.modalities)
