@@ -4,11 +4,13 @@ import huggingface_hub
 import jax
 import pytest
 
-from jaxpose.cli import datasets
+from jaxpose.cli import datasets, pose_run
 from jaxpose.cli.config import load_config
+from jaxpose.cli.recipe import Recipe
 from jaxpose.models import ops
 from jaxpose.training.step import Trainer
 from jaxpose.training.workdir import Workdir
+from tests import tiny
 from tests.commands import refusal, train_arguments
 
 
@@ -89,6 +91,17 @@ def test_offline_the_default_recipe_says_all_that_is_needed(tmp_path, capsys, mo
     assert "facebook/vit-mae-base" in message
     assert "train2017.zip (19.3 GB)" in message
     assert ("mape_vit:cpu" in message) == ops.on_cpu()
+
+
+@pytest.mark.skipif(not ops.on_cpu(), reason="only a CPU's time is estimated")
+@pytest.mark.parametrize(("frozen", "hours"), [(0, 12), (1, 8)])
+def test_a_long_runs_estimate_leaves_out_frozen_blocks(frozen, hours, capsys, monkeypatch):
+    model, (config, _) = tiny.model(depth=2), load_config("mape_vit")
+    config.optimizer.frozen_blocks = frozen
+    a_steps_pass_an_hour = 2 * config.batch_size * model.operations / 3600
+    monkeypatch.setattr(pose_run, "product_rate", lambda _: a_steps_pass_an_hour)
+    pose_run._warn_if_slow(Recipe(config), model, steps=3)
+    assert f"about {hours} hours" in capsys.readouterr().err
 
 
 def test_a_run_that_ran_out_of_memory_may_change_its_config(

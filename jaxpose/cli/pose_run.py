@@ -167,7 +167,9 @@ def _plan(
 def _warn_if_slow(recipe: Recipe, model: PoseModel, steps: int) -> None:
     if not ops.on_cpu():
         return
-    per_crop = 4 * model.operations  # three passes, at about three quarters of the full rate
+    frozen = recipe.optimizer_for(model).frozen_blocks / max(model.blocks, 1)
+    passes = 1 + 2 * (1 - frozen)  # a frozen block has no backward pass
+    per_crop = passes * model.operations / 0.75  # of a bare product's rate
     crop = recipe.config.crop
     per_crop *= 1 - crop.early_share * (1 - np.prod(crop.early_size) / np.prod(crop.size))
     crops = steps * recipe.config.batch_size * (len(recipe.views) or 1)
