@@ -70,6 +70,18 @@ def test_overrides_take_their_fields_types():
     assert name == "mape_vit_cpu"
 
 
+@pytest.mark.parametrize(
+    ("flags", "weight"),
+    [
+        (["--config.method=mape"], 400),
+        (["--config.method", "lupi"], 0.1),
+        (["--config.mal.weight=2", "--config.method=lupi"], 2),
+    ],
+)
+def test_lupi_does_not_inherit_a_weight_that_was_set_for_mape(flags, weight):
+    assert load_config("mape_vit:cpu", flags)[0].mal.weight == weight
+
+
 def test_a_config_of_ones_own_may_leave_fields_out(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "mine.py").write_text("def get_config(): return {'mal': {'weight': 2}}")

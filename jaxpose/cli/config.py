@@ -36,15 +36,26 @@ def load_config(name: str, overrides: Sequence[str] = ()) -> tuple[ConfigDict, s
     config = default_config(given := _evaluate(path, variant))
     for field, (group, key) in _fields(given).items():
         _set(config, field, str(group[key]))
-    flags = iter(overrides)
+    changes = _changes(overrides)
+    if dict(changes).get("method") == "lupi" != config.method and not is_translator(config):
+        # A recipe's weight is for MAPE's small early features, and would swamp the pose loss.
+        config.mal.weight = default_config(config).mal.weight
+    for field, text in changes:
+        _set(config, field, text)
+    return config, "_".join(filter(None, [path.stem, *variant.split(",")]))
+
+
+def _changes(overrides: Sequence[str]) -> list[tuple[str, str]]:
+    """Each flag's field, and its value as typed."""
+    changes, flags = [], iter(overrides)
     for flag in flags:
         if not flag.startswith(_PREFIX):
             raise UserError(f"Unknown argument {flag}. Fields are set with --config.FIELD=VALUE.")
         field, equals, text = flag.removeprefix(_PREFIX).partition("=")
         if not equals and (text := next(flags, "--")).startswith("--"):
             raise UserError(f"{flag} needs a value, as in {flag}=VALUE.")
-        _set(config, field, text)
-    return config, "_".join(filter(None, [path.stem, *variant.split(",")]))
+        changes.append((field, text))
+    return changes
 
 
 def _evaluate(path: Path, variant: str) -> ConfigDict:
