@@ -20,6 +20,12 @@ os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 os.environ["TFDS_DATA_DIR"] = os.environ["XDG_CACHE_HOME"] = CACHES.name
 
 
+def pytest_configure(config):
+    # The quick tests compile for longer than they compute. The slow ones train in earnest.
+    if config.option.markexpr == "not slow":
+        os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+
+
 def pytest_unconfigure():
     CACHES.cleanup()
 

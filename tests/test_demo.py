@@ -17,7 +17,9 @@ from tests.commands import finish, losses, run, start
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    run(["train", "--config=configs/mape_vit.py:demo", f"--workdir={folder}"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "0")  # as a user runs it
+        run(["train", "--config=configs/mape_vit.py:demo", f"--workdir={folder}"])
     return folder
 
 
