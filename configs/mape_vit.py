@@ -2,7 +2,7 @@
 
     jaxpose train --config=mape_vit                                the paper's recipe, for GPUs
     jaxpose train --config=mape_vit:cpu --config.data.root=coco    about half an hour on two cores
-    jaxpose train --config=mape_vit:long --config.data.root=coco   that on a larger encoder
+    jaxpose train --config=mape_vit:long --config.data.root=coco   two hours, on a larger encoder
     jaxpose train --config=mape_vit:plain --config.data.root=coco  a base for comparisons
     jaxpose train --config=mape_vit:demo                           under 3 minutes, with no data
 
@@ -134,7 +134,7 @@ TUNED: dict[str, Any] = {
     "mal": {"weight": 400.0},  # as only a quarter of the examples have it
 }
 LONG: dict[str, Any] = {
-    "steps": 1700,
+    "steps": 2200,
     "checkpoint_every": 200,
     "model": {"pretrained": "facebook/dinov2-base"},
     "mal": {"weight": 50.0},  # as its tokens are larger
