@@ -82,6 +82,12 @@ def test_lupi_does_not_inherit_a_weight_that_was_set_for_mape(flags, weight):
     assert load_config("mape_vit:cpu", flags)[0].mal.weight == weight
 
 
+def test_a_config_made_for_lupi_keeps_its_weight(tmp_path):
+    path = tmp_path / "mine.py"
+    path.write_text("def get_config(): return {'method': 'lupi', 'mal': {'weight': 3}}")
+    assert load_config(str(path), ["--config.method=lupi"])[0].mal.weight == 3
+
+
 def test_a_config_of_ones_own_may_leave_fields_out(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "mine.py").write_text("def get_config(): return {'mal': {'weight': 2}}")
